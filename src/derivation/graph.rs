@@ -1,0 +1,68 @@
+//! Derivations in an order where each follows its inputs, so that a cycle cannot be represented.
+
+use std::collections::HashMap;
+use std::ops::Index;
+
+use super::{Derivation, Role};
+use crate::tree::Hash;
+
+/// A derivation's place in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Step(u32);
+
+impl Step {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Graph {
+    derivations: Vec<Derivation>,
+    ids: Vec<Option<Hash>>,
+    by_name: HashMap<String, Step>,
+}
+
+impl Graph {
+    pub fn add(&mut self, derivation: Derivation) -> Step {
+        let step = Step(self.derivations.len() as u32);
+        self.ids.push(derivation.shape(|input| self.id(input)).map(|shape| shape.id()));
+        self.by_name.insert(derivation.name.clone(), step);
+        self.derivations.push(derivation);
+        step
+    }
+
+    /// `None` while a lock entry that it depends on is missing.
+    pub fn id(&self, step: Step) -> Option<Hash> {
+        self.ids[step.index()]
+    }
+
+    pub fn find(&self, name: &str) -> Option<Step> {
+        self.by_name.get(name).copied()
+    }
+
+    /// Every step, inputs first.
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = Step> + ExactSizeIterator + use<> {
+        (0..self.derivations.len() as u32).map(Step)
+    }
+
+    /// `targets` and all that they reach through the roles that `follow` accepts, inputs first.
+    pub fn reach(&self, targets: &[Step], follow: impl Fn(&Role) -> bool) -> Vec<Step> {
+        let mut reached = vec![false; self.derivations.len()];
+        targets.iter().for_each(|step| reached[step.index()] = true);
+        for step in self.steps().rev() {
+            if reached[step.index()] {
+                self[step].inputs_as(&follow).for_each(|input| reached[input.index()] = true);
+            }
+        }
+        self.steps().filter(|step| reached[step.index()]).collect()
+    }
+}
+
+impl Index<Step> for Graph {
+    type Output = Derivation;
+
+    fn index(&self, step: Step) -> &Derivation {
+        &self.derivations[step.index()]
+    }
+}

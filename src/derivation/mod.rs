@@ -1,0 +1,104 @@
+//! Derivations as values: what each step does, what it takes, and the id that follows. No I/O.
+
+mod action;
+mod graph;
+mod pin;
+mod shape;
+
+pub use action::{
+    Action, Build, Download, Format, Git, Hints, Image, Jobserver, Local, Merge, PatchFile, PoolFile, Submodules,
+    Unpack,
+};
+pub use graph::{Graph, Step};
+pub use pin::{Pin, PinError, PinHasher};
+pub use shape::{SYSTEM, Shape, Value};
+
+use std::fmt;
+
+/// One named step. Only `action` and `inputs` are hashed.
+#[derive(Clone, Debug)]
+pub struct Derivation {
+    pub name: String,
+    pub action: Action,
+    pub inputs: Vec<Input>,
+    /// Where it is declared, as an error's `-->` line gives it: `FILE:LINE`, or `FILE: downloads.zlib`.
+    pub origin: String,
+    pub about: About,
+    /// Made by drv on the way to a declared derivation, as a toolchain's packages are. Listings leave it out.
+    pub internal: bool,
+}
+
+impl Derivation {
+    pub fn new(name: impl Into<String>, action: Action, inputs: Vec<Input>) -> Self {
+        Self { name: name.into(), action, inputs, origin: String::new(), about: About::default(), internal: false }
+    }
+
+    /// The inputs whose role `wanted` accepts, in order.
+    pub fn inputs_as(&self, wanted: impl Fn(&Role) -> bool) -> impl Iterator<Item = Step> {
+        self.inputs.iter().filter(move |input| wanted(&input.role)).map(|input| input.step)
+    }
+
+    pub fn input(&self, role: &Role) -> Option<Step> {
+        self.inputs_as(|other| other == role).next()
+    }
+}
+
+/// What people and bills of materials want to know. Never hashed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct About {
+    pub description: Option<String>,
+    /// An SPDX expression.
+    pub license: Option<String>,
+    pub version: Option<String>,
+    pub homepage: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Input {
+    pub role: Role,
+    pub step: Step,
+}
+
+/// What an input is for. The role is hashed, and the input's name is not.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// The file that is unpacked.
+    Archive,
+    /// The tree that is patched, selected from, or has packages added.
+    Base,
+    /// The ordered set that is applied.
+    Patches,
+    /// What holds a set's patch, by position.
+    Patch(usize),
+    /// A toolchain's package, by position.
+    Package(usize),
+    Toolchain,
+    /// Mounted at `/in/KEY`.
+    Input(String),
+    /// Merged at the prefix, for the build only.
+    Dep,
+    /// A reference of the result, whatever the kind. A build also has it at the prefix.
+    Runtime,
+    /// Merged, with its closure.
+    From,
+    /// Wins a merge's conflicts, by rank.
+    Prefer(usize),
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Archive => f.write_str("archive"),
+            Self::Base => f.write_str("base"),
+            Self::Patches => f.write_str("patches"),
+            Self::Patch(position) => write!(f, "patch.{position}"),
+            Self::Package(position) => write!(f, "package.{position}"),
+            Self::Toolchain => f.write_str("toolchain"),
+            Self::Input(key) => write!(f, "inputs.{key}"),
+            Self::Dep => f.write_str("deps"),
+            Self::Runtime => f.write_str("runtime"),
+            Self::From => f.write_str("from"),
+            Self::Prefer(rank) => write!(f, "prefer.{rank}"),
+        }
+    }
+}

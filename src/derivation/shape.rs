@@ -1,0 +1,126 @@
+//! The generic form in which a derivation is hashed, and from which a rebuild is explained.
+//!
+//! Attributes that have their default are left out, so a new optional attribute changes no existing id.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Derivation, Format, Step, Submodules, Unpack};
+use crate::tree::Hash;
+
+pub const SYSTEM: &str = if cfg!(target_arch = "aarch64") { "aarch64-linux" } else { "x86_64-linux" };
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub kind: String,
+    /// Raised for a kind when drv's own behaviour changes its results.
+    pub version: u32,
+    pub attributes: BTreeMap<String, Value>,
+    /// Roles with their inputs' hashes, sorted: ids for an id, objects for a record's key.
+    pub inputs: Vec<(String, Hash)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Value {
+    Text(String),
+    List(Vec<String>),
+}
+
+impl Shape {
+    pub fn id(&self) -> Hash {
+        Hash::tagged("drv derivation 1", self)
+    }
+
+    pub fn key(&self) -> Hash {
+        Hash::tagged("drv record key 1", self)
+    }
+}
+
+impl Derivation {
+    /// The shape with `hash_of` each input, or `None` while one of those, or a lock entry, is missing.
+    pub fn shape(&self, hash_of: impl Fn(Step) -> Option<Hash>) -> Option<Shape> {
+        let inputs = self.inputs.iter().map(|input| Some((input.role.to_string(), hash_of(input.step)?)));
+        let mut inputs = inputs.collect::<Option<Vec<_>>>()?;
+        inputs.sort_unstable();
+        inputs.dedup();
+        Some(Shape { kind: self.action.kind().into(), version: 1, attributes: attributes(&self.action)?, inputs })
+    }
+}
+
+#[derive(Default)]
+struct Attributes(BTreeMap<String, Value>);
+
+impl Attributes {
+    fn text(&mut self, key: impl Into<String>, value: impl ToString) {
+        self.0.insert(key.into(), Value::Text(value.to_string()));
+    }
+
+    fn list(&mut self, key: &str, values: impl IntoIterator<Item = impl ToString>) {
+        let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
+        if !values.is_empty() {
+            self.0.insert(key.into(), Value::List(values));
+        }
+    }
+
+    fn unpack(&mut self, &Unpack { strip, format }: &Unpack) {
+        if strip != 0 {
+            self.text("strip", strip);
+        }
+        if format == Format::TheRock {
+            self.text("format", "therock");
+        }
+    }
+}
+
+fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
+    let mut all = Attributes::default();
+    match action {
+        Action::Fetch { pin, .. } => pin.digests().for_each(|(algorithm, hex)| all.text(algorithm, hex)),
+        Action::FetchTree { tree_hash, unpack, .. } => {
+            all.text("tree_hash", tree_hash);
+            all.unpack(unpack);
+        }
+        Action::Git(git) => {
+            all.text("rev", &git.rev);
+            match &git.submodules {
+                Submodules::None => {}
+                Submodules::All => all.text("submodules", true),
+                Submodules::Only(paths) => all.list("submodules", paths),
+            }
+        }
+        Action::Image(image) => {
+            all.text("digest", image.digest.hex());
+            // The digest of an index leads to another image on each system.
+            all.text("system", SYSTEM);
+        }
+        Action::Local(local) => all.text("tree_hash", local.tree.hash()),
+        Action::Unpack(unpack) => all.unpack(unpack),
+        Action::Select(path) => all.text("path", path),
+        Action::Patches(patches) => {
+            all.list("names", patches.iter().map(|patch| &patch.name));
+            all.list("paths", patches.iter().map(|patch| &patch.path));
+        }
+        Action::Patch | Action::Toolchain => {}
+        Action::Build(build) => {
+            all.text("system", SYSTEM);
+            all.text("script", &build.script);
+            if build.prefix != super::Build::DEFAULT_PREFIX {
+                all.text("prefix", &build.prefix);
+            }
+            build.env.iter().for_each(|(name, value)| all.text(format!("env.{name}"), value));
+            build.params.iter().for_each(|(name, value)| all.text(format!("params.{name}"), value));
+            all.list("writable", &build.writable);
+            all.list("host_libraries", &build.host_libraries);
+            if build.allow_absolute_runpaths {
+                all.text("allow_absolute_runpaths", true);
+            }
+        }
+        Action::Merge(merge) => {
+            all.list("include", &merge.include);
+            all.list("exclude", &merge.exclude);
+        }
+        Action::Unlocked { .. } => return None,
+    }
+    Some(all.0)
+}

@@ -1,0 +1,19 @@
+//! drv: a content-addressed derivation store. `docs/architecture.md` is the map.
+#![allow(dead_code, unused_imports)]
+
+mod archive;
+mod cache;
+mod cli;
+mod derivation;
+mod fetch;
+mod http;
+mod limit;
+mod patch;
+mod realise;
+mod recipe;
+mod sandbox;
+mod store;
+mod tree;
+mod watch;
+
+fn main() {}

@@ -1,0 +1,20 @@
+//! The one binary encoding: bincode with fixed little-endian integers, so that a value has exactly one form.
+
+use bincode::config;
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    bincode::serde::encode_to_vec(value, config::legacy()).expect("plain data always encodes into memory")
+}
+
+/// Strings and bytes are read from the slice, so a forged length fails before anything is allocated for it.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Error> {
+    const MOST: usize = 1 << 31;
+    match bincode::serde::borrow_decode_from_slice(bytes, config::legacy().with_limit::<MOST>()) {
+        Ok((value, used)) if used == bytes.len() => Ok(value),
+        Ok((_, used)) => Err(Error::Malformed(format!("{} bytes follow its end", bytes.len() - used))),
+        Err(error) => Err(Error::Malformed(error.to_string())),
+    }
+}

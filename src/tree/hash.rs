@@ -1,0 +1,79 @@
+//! BLAKE3 hashes, which name everything that is drv's own.
+
+use std::fmt;
+use std::str::FromStr;
+
+use data_encoding::{BASE32_DNSSEC, HEXLOWER, HEXLOWER_PERMISSIVE};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{Error, encoding};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Hash(pub [u8; 32]);
+
+impl Hash {
+    /// The hash of a file's contents, as `b3sum` prints it.
+    pub fn of(bytes: &[u8]) -> Self {
+        blake3::hash(bytes).into()
+    }
+
+    /// The hash of a value's encoding. `tag` is BLAKE3's key-derivation context, so no file and no value under another
+    /// tag can have the same hash.
+    pub fn tagged(tag: &str, value: &impl Serialize) -> Self {
+        Self(blake3::derive_key(tag, &encoding::encode(value)))
+    }
+
+    /// The first 160 bits in lower-case base 32 (RFC 4648's "extended hex" alphabet): a store path's `HASH`.
+    pub fn short(&self) -> String {
+        BASE32_DNSSEC.encode(&self.0[..20])
+    }
+
+    /// The leading bytes that a store path's `HASH` stands for.
+    pub fn parse_short(text: &str) -> Option<[u8; 20]> {
+        BASE32_DNSSEC.decode(text.as_bytes()).ok()?.try_into().ok()
+    }
+}
+
+impl From<blake3::Hash> for Hash {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(hash.into())
+    }
+}
+
+impl fmt::Display for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&HEXLOWER.encode(&self.0))
+    }
+}
+
+impl fmt::Debug for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{self:.12}")
+    }
+}
+
+impl FromStr for Hash {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bytes = HEXLOWER_PERMISSIVE.decode(text.trim().as_bytes()).ok();
+        bytes.and_then(|bytes| bytes.try_into().ok()).map(Self).ok_or_else(|| Error::Hash(text.into()))
+    }
+}
+
+/// Hex in JSON and TOML, 32 bare bytes in bincode.
+impl Serialize for Hash {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() { serializer.collect_str(self) } else { self.0.serialize(serializer) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Hash {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        } else {
+            Deserialize::deserialize(deserializer).map(Self)
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The handle through which slow work reports its progress and learns that it should stop.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// How long blocked work may go without looking for a request to stop.
+pub const TICK: Duration = Duration::from_millis(50);
+
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
+
+impl From<Interrupted> for io::Error {
+    // Not `ErrorKind::Interrupted`, which the standard library retries.
+    fn from(error: Interrupted) -> Self {
+        Self::other(error)
+    }
+}
+
+/// How far one piece of work has come. A `total` of zero means unknown.
+pub struct Progress {
+    pub done: u64,
+    pub total: u64,
+    pub line: String,
+}
+
+#[derive(Default)]
+struct Counters {
+    done: AtomicU64,
+    total: AtomicU64,
+    line: Mutex<String>,
+}
+
+/// Clones share everything. The work writes and the display polls, so reporting costs an atomic add.
+#[derive(Clone)]
+pub struct Watch {
+    stop: Arc<AtomicBool>,
+    warn: Arc<dyn Fn(&str) + Send + Sync>,
+    counters: Arc<Counters>,
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        Self::new(Arc::default(), |_| {})
+    }
+}
+
+impl Watch {
+    pub fn new(stop: Arc<AtomicBool>, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { stop, warn: Arc::new(warn), counters: Arc::default() }
+    }
+
+    /// A watch with counters of its own, which stops when this one does.
+    pub fn child(&self) -> Self {
+        Self { counters: Arc::default(), ..self.clone() }
+    }
+
+    pub fn stop(&self) {
+        self.stop.store(true, Relaxed);
+    }
+
+    pub fn check(&self) -> Result<(), Interrupted> {
+        if self.stop.load(Relaxed) { Err(Interrupted) } else { Ok(()) }
+    }
+
+    pub fn sleep(&self, duration: Duration) -> Result<(), Interrupted> {
+        let start = Instant::now();
+        while let Some(left) = duration.checked_sub(start.elapsed()) {
+            self.check()?;
+            thread::sleep(left.min(TICK));
+        }
+        self.check()
+    }
+
+    pub fn warn(&self, message: impl AsRef<str>) {
+        (self.warn)(message.as_ref());
+    }
+
+    /// Starts the count of bytes afresh.
+    pub fn begin(&self, done: u64, total: u64) {
+        self.counters.done.store(done, Relaxed);
+        self.counters.total.store(total, Relaxed);
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        self.counters.done.fetch_add(bytes, Relaxed);
+    }
+
+    /// Sets the latest line: a build's output, or what the work is waiting for.
+    pub fn say(&self, line: impl Into<String>) {
+        *self.counters.line.lock() = line.into();
+    }
+
+    pub fn progress(&self) -> Progress {
+        let Counters { done, total, line } = &*self.counters;
+        Progress { done: done.load(Relaxed), total: total.load(Relaxed), line: line.lock().clone() }
+    }
+
+    /// Counts what is read through it, and fails once the work should stop.
+    pub fn reader<R: Read>(&self, inner: R) -> Watched<R> {
+        Watched { inner, watch: self.clone() }
+    }
+}
+
+pub struct Watched<R> {
+    inner: R,
+    watch: Watch,
+}
+
+impl<R: Read> Read for Watched<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.watch.check()?;
+        let count = self.inner.read(buffer)?;
+        self.watch.advance(count as u64);
+        Ok(count)
+    }
+}
