@@ -1,0 +1,78 @@
+//! Why a request failed, in words that hold no credentials.
+
+use std::time::Duration;
+
+use reqwest::StatusCode;
+
+use super::redact;
+use crate::limit::show_duration;
+use crate::watch::Interrupted;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{url}: {cause}")]
+pub struct Error {
+    pub url: String,
+    pub cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("not a usable request: {0}")]
+    Malformed(String),
+    #[error("{0}")]
+    Connection(String),
+    #[error("TLS failed: {0}")]
+    Tls(String),
+    #[error("stalled for {}", show_duration(*.0))]
+    Stalled(Duration),
+    #[error("too many redirects")]
+    Redirects,
+    #[error("HTTP {0}")]
+    Status(StatusCode),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
+}
+
+impl Error {
+    pub(super) fn new(url: &str, cause: Cause) -> Self {
+        Self { url: redact(url), cause }
+    }
+
+    pub fn hint(&self) -> Option<String> {
+        let hint = match &self.cause {
+            Cause::Tls(_) => "if a company's own authority signs this host, name its certificate in `SSL_CERT_FILE`",
+            Cause::Connection(_) | Cause::Stalled(_) => "check the network; behind a proxy, set `HTTPS_PROXY`",
+            Cause::Status(StatusCode::UNAUTHORIZED) => "put this host's login and password in `~/.netrc`",
+            _ => return None,
+        };
+        Some(hint.into())
+    }
+}
+
+impl Cause {
+    /// Whether the same request may well succeed in a moment.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Connection(_) | Self::Stalled(_) => true,
+            Self::Status(status) => matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 520..=524),
+            _ => false,
+        }
+    }
+}
+
+impl From<reqwest::Error> for Cause {
+    fn from(error: reqwest::Error) -> Self {
+        let (malformed, error) = (error.is_builder(), error.without_url());
+        match root(&error) {
+            reason if malformed => Self::Malformed(reason),
+            // rustls's error lies inside two `io::Error`s, neither of which gives it as its source.
+            reason if reason.contains("certificate") => Self::Tls(reason),
+            reason => Self::Connection(reason),
+        }
+    }
+}
+
+/// The innermost cause, which alone says more than "error sending request".
+pub(super) fn root(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root)
+}

@@ -1,0 +1,113 @@
+//! What to ask a server, and how long to bear with it.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use hyper::body::{Body, Bytes, Frame, SizeHint};
+
+use super::{Method, Pulse};
+
+/// A server that asks for a longer wait than this is given up.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// How long nothing may move. A slow but steady transfer has no time-out.
+    pub stall: Duration,
+    /// How often a request is made in all, when the connection fails or the reply is 408, 429 or 5xx.
+    pub tries: u32,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { stall: Duration::from_secs(30), tries: 4 }
+    }
+}
+
+impl Patience {
+    /// How long to wait after so many failures, or `None` to give up.
+    pub fn pause(&self, failures: u32, asked: Option<Duration>) -> Option<Duration> {
+        let backoff = Duration::from_millis(100) * 3_u32.pow(failures.clamp(1, 6) - 1);
+        Some(asked.unwrap_or(backoff)).filter(|&pause| failures < self.tries && pause <= LONGEST_PAUSE)
+    }
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub(super) method: Method,
+    pub(super) url: String,
+    pub(super) headers: Vec<(&'static str, String)>,
+    pub(super) authorization: Option<String>,
+    pub(super) patience: Patience,
+    body: Option<Bytes>,
+}
+
+impl Request {
+    pub fn new(method: Method, url: impl Into<String>) -> Self {
+        let patience = Patience::default();
+        Self { method, url: url.into(), headers: Vec::new(), authorization: None, patience, body: None }
+    }
+
+    pub fn get(url: impl Into<String>) -> Self {
+        Self::new(Method::GET, url)
+    }
+
+    /// An `Authorization` takes the place of the URL's own credentials and of `.netrc`, and stays with its origin.
+    pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        if name.eq_ignore_ascii_case("authorization") {
+            self.authorization = Some(value.into());
+        } else {
+            self.headers.push((name, value.into()));
+        }
+        self
+    }
+
+    pub fn body(self, bytes: impl Into<Bytes>) -> Self {
+        Self { body: Some(bytes.into()), ..self }
+    }
+
+    pub fn patience(self, patience: Patience) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub(super) fn upload(&self, pulse: &Pulse) -> Option<reqwest::Body> {
+        self.body.clone().map(|left| reqwest::Body::wrap(Upload { left, pulse: pulse.clone() }))
+    }
+}
+
+/// A body that is handed over in pieces, so that a slow upload is told from a stalled one.
+struct Upload {
+    left: Bytes,
+    pulse: Pulse,
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        self.pulse.beat();
+        let count = self.left.len().min(64 << 10);
+        Poll::Ready((count > 0).then(|| Ok(Frame::data(self.left.split_to(count)))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.left.len() as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_are_bounded_in_number_and_in_length() {
+        let pause = |failures, asked: Option<u64>| Patience::default().pause(failures, asked.map(Duration::from_secs));
+        let backoff: Vec<_> = (1..=4).map(|failures| pause(failures, None).map(|pause| pause.as_millis())).collect();
+        assert_eq!(backoff, [Some(100), Some(300), Some(900), None]);
+        assert_eq!(pause(1, Some(7)), Some(Duration::from_secs(7)));
+        assert_eq!(pause(1, Some(3600)), None);
+    }
+}
