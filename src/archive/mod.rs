@@ -1,1 +1,98 @@
-//! The `archive` layer.
+//! Archive formats, in and out. None of them knows the store: contents go to a `Sink` and come from a `Source`.
+
+mod compression;
+pub mod elf;
+mod intake;
+mod layer;
+pub mod nar;
+mod sniff;
+mod tar;
+mod unpack;
+mod zip;
+
+pub use layer::apply_layer;
+pub use unpack::unpack;
+
+use std::io;
+
+use bstr::BString;
+
+use crate::limit::Exceeded;
+use crate::tree;
+use crate::watch::Interrupted;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this is not a tar, zip or deb archive: it looks like {0}")]
+    NotAnArchive(String),
+    #[error("the archive is cut short")]
+    Cut,
+    #[error("the archive is damaged: {0}")]
+    Damaged(String),
+    #[error("the archive's entry `{entry}` is refused: {why}")]
+    Refused { entry: BString, why: String },
+    #[error("`strip = {0}` leaves nothing of the archive")]
+    StrippedBare(usize),
+    #[error("this is not a TheRock artifact: its first entry is not `{}`", unpack::THEROCK_MANIFEST)]
+    NotAnArtifact,
+    #[error(transparent)]
+    Limit(#[from] Exceeded),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl Error {
+    pub fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::NotAnArchive(_) => "check that the URL leads to the archive itself; `[fetch]` takes a file as it is",
+            Self::Cut | Self::Damaged(_) => "the pin was taken from a bad copy; download it afresh with `drv hash URL`",
+            Self::Refused { .. } => "take the archive with `[fetch]`, and unpack the parts that you need in a build",
+            Self::StrippedBare(_) => "lower `strip`; an archive with no top directory needs none",
+            Self::NotAnArtifact => "leave out `format` to unpack it as it is",
+            Self::Limit(_) | Self::Interrupted(_) | Self::Io(_) => return None,
+        };
+        Some(hint.into())
+    }
+
+    fn refused(entry: &[u8], why: impl ToString) -> Self {
+        Self::Refused { entry: entry[..entry.len().min(1024)].into(), why: why.to_string() }
+    }
+
+    /// A name, target or place that no tree can have.
+    fn misfit(entry: &[u8], error: tree::Error) -> Self {
+        match error {
+            tree::Error::Limit(limit) => limit.into(),
+            tree::Error::Outside(_) => Self::refused(entry, "it leads outside the tree"),
+            other => Self::refused(entry, other),
+        }
+    }
+
+    /// Blames the archive for what a decoder rejects, but not for what the disk or the user did.
+    fn decoding(error: io::Error) -> Self {
+        use io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof};
+        match Self::from(error) {
+            Self::Io(error) if error.kind() == UnexpectedEof => Self::Cut,
+            Self::Io(error) if matches!(error.kind(), InvalidData | InvalidInput | Other) => {
+                Self::Damaged(error.to_string())
+            }
+            other => other,
+        }
+    }
+}
+
+/// An error crosses readers and sinks inside an `io::Error`, and comes out as itself.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        error.downcast().or_else(|error| error.downcast().map(Self::Interrupted)).unwrap_or_else(Self::Io)
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        if let Error::Io(error) = error { error } else { Self::other(error) }
+    }
+}

@@ -1,0 +1,228 @@
+//! From an archive's entries to stored files, within the limits.
+//!
+//! Creating a small file costs more than decompressing it, so small files go to the sink in batches, on several threads.
+//! Their entries still come out in the archive's order, which decides who wins a path.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::{mem, panic};
+
+use super::{Error, Result};
+use crate::limit;
+use crate::tree::{Dir, Node, Sink, Target, TreePath};
+use crate::watch::Watch;
+
+const SMALL_FILE: u64 = 1 << 20;
+const BATCH_BYTES: u64 = 4 << 20;
+const BATCH_ENTRIES: usize = 256;
+
+pub fn threads() -> usize {
+    thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
+}
+
+/// One member, as its format gives it.
+pub struct Entry<'a> {
+    pub name: Vec<u8>,
+    pub kind: Kind<'a>,
+}
+
+pub enum Kind<'a> {
+    File {
+        mode: u32,
+        size: u64,
+        contents: &'a mut dyn Read,
+    },
+    Dir,
+    Symlink(Vec<u8>),
+    HardLink(Vec<u8>),
+    /// A device or a named pipe.
+    Special,
+}
+
+/// What is done with devices and set-id bits, which no tree holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Privileged {
+    Refuse,
+    /// Root file systems always have some, and work without them in a sandbox.
+    Drop,
+}
+
+/// An entry whose contents are in the sink.
+pub struct Taken {
+    pub name: Vec<u8>,
+    pub path: TreePath,
+    pub item: Item,
+}
+
+pub enum Item {
+    Node(Node),
+    /// Names an earlier entry.
+    HardLink(Vec<u8>),
+}
+
+enum Pending {
+    Done(Item),
+    Small { contents: Vec<u8>, executable: bool },
+}
+
+type Batch = Vec<(Vec<u8>, TreePath, Pending)>;
+
+pub struct Intake<'scope, 'env> {
+    scope: &'scope Scope<'scope, 'env>,
+    sink: &'env dyn Sink,
+    watch: &'env Watch,
+    privileged: Privileged,
+    deliver: &'env mut dyn FnMut(Taken) -> Result<()>,
+    batch: Batch,
+    batch_bytes: u64,
+    writing: VecDeque<ScopedJoinHandle<'scope, io::Result<Vec<Taken>>>>,
+    threads: usize,
+    entries: u64,
+    bytes: u64,
+}
+
+/// Runs `read`, which feeds an intake, and gives `deliver` all that it took.
+pub fn run(
+    sink: &dyn Sink,
+    watch: &Watch,
+    privileged: Privileged,
+    read: impl FnOnce(&mut Intake) -> Result<()>,
+    mut deliver: impl FnMut(Taken) -> Result<()>,
+) -> Result<()> {
+    let deliver = &mut deliver;
+    thread::scope(move |scope| {
+        let (batch, writing, threads) = (Batch::new(), VecDeque::new(), threads());
+        let mut intake = Intake {
+            scope,
+            sink,
+            watch,
+            privileged,
+            deliver,
+            batch,
+            batch_bytes: 0,
+            writing,
+            threads,
+            entries: 0,
+            bytes: 0,
+        };
+        read(&mut intake)?;
+        let last = write(mem::take(&mut intake.batch), sink)?;
+        intake.collect(0)?;
+        last.into_iter().try_for_each(intake.deliver)
+    })
+}
+
+impl Intake<'_, '_> {
+    /// Takes `entry` as what lies at `path`. With no path it is left out, but still counts towards the limits.
+    pub fn take(&mut self, Entry { name, kind }: Entry, path: Option<TreePath>) -> Result<()> {
+        self.watch.check()?;
+        self.entries += 1;
+        limit::ENTRIES.check(self.entries)?;
+        if let Kind::File { size, .. } = kind {
+            self.bytes = self.bytes.saturating_add(size);
+            limit::UNPACKED_SIZE.check(self.bytes)?;
+        }
+        let Some(path) = path else { return Ok(()) };
+        let refuse = self.privileged == Privileged::Refuse;
+        let pending = match kind {
+            Kind::Dir if path.is_root() => return Ok(()),
+            Kind::Dir => Pending::Done(Item::Node(Dir::default().into())),
+            Kind::Special if refuse => return Err(Error::refused(&name, "it is a device or a named pipe")),
+            Kind::Special => return Ok(()),
+            Kind::Symlink(target) => {
+                let target = Target::new(target).map_err(|error| Error::misfit(&name, error))?;
+                Pending::Done(Item::Node(Node::Symlink(target)))
+            }
+            Kind::HardLink(target) => Pending::Done(Item::HardLink(target)),
+            Kind::File { mode, .. } if refuse && mode & 0o6000 != 0 => {
+                return Err(Error::refused(&name, "it has a set-user-id or set-group-id bit"));
+            }
+            Kind::File { mode, size, contents } => self.file(&path, mode & 0o100 != 0, size, contents)?,
+        };
+        self.batch.push((name, path, pending));
+        if self.batch.len() >= BATCH_ENTRIES || self.batch_bytes >= BATCH_BYTES {
+            self.collect(self.threads - 1)?;
+            let (batch, sink) = (mem::take(&mut self.batch), self.sink);
+            self.writing.push_back(thread::Builder::new().spawn_scoped(self.scope, move || write(batch, sink))?);
+            self.batch_bytes = 0;
+        }
+        Ok(())
+    }
+
+    fn file(&mut self, path: &TreePath, executable: bool, size: u64, contents: &mut dyn Read) -> Result<Pending> {
+        let mut exact = Exact { contents, left: size, watch: self.watch };
+        if size > SMALL_FILE {
+            return Ok(Pending::Done(Item::Node(self.sink.write(path, executable, &mut exact)?.into())));
+        }
+        let mut contents = vec![0; size as usize];
+        exact.read_exact(&mut contents)?;
+        // A zip's checksum is only checked by the read that finds the end.
+        _ = exact.read(&mut [0])?;
+        self.batch_bytes += size;
+        Ok(Pending::Small { contents, executable })
+    }
+
+    /// Delivers the oldest batches until at most `left` are still being written.
+    fn collect(&mut self, left: usize) -> Result<()> {
+        for writer in self.writing.drain(..self.writing.len().saturating_sub(left)) {
+            let taken = writer.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
+            taken.into_iter().try_for_each(&mut self.deliver)?;
+        }
+        Ok(())
+    }
+}
+
+fn write(batch: Batch, sink: &dyn Sink) -> io::Result<Vec<Taken>> {
+    let taken = batch.into_iter().map(|(name, path, pending)| {
+        let item = match pending {
+            Pending::Done(item) => item,
+            Pending::Small { contents, executable } => {
+                Item::Node(sink.write(&path, executable, &mut &contents[..])?.into())
+            }
+        };
+        Ok(Taken { name, path, item })
+    });
+    taken.collect()
+}
+
+/// Holds a file to the size that its header gave, which is what the limit was checked against.
+struct Exact<'a> {
+    contents: &'a mut dyn Read,
+    left: u64,
+    watch: &'a Watch,
+}
+
+impl Read for Exact<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.watch.check()?;
+        let count = self.contents.read(buffer).map_err(Error::decoding)?;
+        if count == 0 && self.left > 0 && !buffer.is_empty() {
+            return Err(Error::Cut.into());
+        }
+        let left = self.left.checked_sub(count as u64);
+        self.left = left.ok_or_else(|| Error::Damaged("a file is longer than its header says".into()))?;
+        Ok(count)
+    }
+}
+
+/// Puts `node` at `path` in place of what is there, except that a directory keeps its entries.
+pub fn put(root: &mut Dir, name: &[u8], path: &TreePath, node: Node) -> Result<Option<Node>> {
+    if node.as_dir().is_some() && matches!(root.get(path), Some(Node::Dir(_))) {
+        return Ok(None);
+    }
+    root.insert(path, node).map_err(|error| Error::misfit(name, error))
+}
+
+/// What the hard link `name` stands for, given what lies at its target.
+pub fn linked(name: &[u8], target: &[u8], found: Option<&Node>) -> Result<Node> {
+    let why = || format!("it is a hard link to `{}`, which is no earlier file", bstr::BStr::new(target));
+    found.filter(|node| node.as_dir().is_none()).cloned().ok_or_else(|| Error::refused(name, why()))
+}
+
+/// Hard links and implied directories make a tree larger than its archive's count, so the limits are checked again.
+pub fn check_totals(root: &Dir) -> Result<()> {
+    let totals = Node::from(root.clone()).totals();
+    limit::ENTRIES.check(totals.entries)?;
+    Ok(limit::UNPACKED_SIZE.check(totals.bytes)?)
+}

@@ -1,0 +1,164 @@
+//! An archive as a tree: the one that GNU tar, unzip, `dpkg-deb -x` or TheRock's flattening would leave.
+
+use std::cell::OnceCell;
+use std::io::{Read, Seek};
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+use super::compression::{Codec, fill};
+use super::intake::{self, Entry, Intake, Item, Kind, Privileged, Taken};
+use super::sniff::{self, Container};
+use super::tar::{self, Ending};
+use super::{Error, Result, zip};
+use crate::derivation::{Format, Unpack};
+use crate::limit;
+use crate::tree::{Dir, Node, Sink, TreePath};
+use crate::watch::Watch;
+
+/// An artifact's first entry, which lists the stage directories that the others lie in.
+pub const THEROCK_MANIFEST: &str = "artifact_manifest.txt";
+
+pub fn unpack(file: &Path, how: &Unpack, sink: &dyn Sink, watch: &Watch) -> Result<Dir> {
+    let (container, input) = open(file, watch)?;
+    let privileged = if let Container::Deb = container { Privileged::Drop } else { Privileged::Refuse };
+    let layout = Layout { strip: how.strip, stages: OnceCell::new() };
+    let flatten = how.format == Format::TheRock;
+
+    let mut first_left_out = None;
+    let read = |intake: &mut Intake| {
+        entries(container, input, watch, &mut |entry| {
+            if flatten && layout.stages.get().is_none() {
+                return layout.read_stages(entry);
+            }
+            let path = layout.place(&entry.name)?;
+            if path.is_none() && !matches!(entry.kind, Kind::Dir) {
+                first_left_out.get_or_insert_with(|| entry.name.clone());
+            }
+            intake.take(entry, path)
+        })
+    };
+    // `staged` is an artifact before flattening, where a hard link finds its target even if another stage has that path.
+    let (mut root, mut staged) = (Dir::default(), Dir::default());
+    intake::run(sink, watch, privileged, read, |Taken { name, path, item }| {
+        let node = match item {
+            Item::Node(node) => node,
+            Item::HardLink(target) => {
+                let found = match flatten {
+                    true => TreePath::parse(&target).ok().and_then(|path| staged.get(&path)),
+                    false => layout.place(&target).ok().flatten().and_then(|path| root.get(&path)),
+                };
+                intake::linked(&name, &target, found)?
+            }
+        };
+        if flatten {
+            intake::put(&mut staged, &name, &parse(&name)?, node.clone())?;
+        }
+        match intake::put(&mut root, &name, &path, node)? {
+            Some(Node::Dir(lost)) if !lost.entries().is_empty() => {
+                Err(Error::refused(&name, "an earlier directory of that name has entries"))
+            }
+            _ => Ok(()),
+        }
+    })?;
+
+    if flatten && layout.stages.get().is_none() {
+        return Err(Error::NotAnArtifact);
+    }
+    match first_left_out {
+        Some(_) if root.entries().is_empty() => return Err(Error::StrippedBare(how.strip)),
+        Some(name) => watch.warn(format!("`strip = {}` leaves out files such as `{}`", how.strip, name.as_bstr())),
+        None => {}
+    }
+    intake::check_totals(&root)?;
+    Ok(root)
+}
+
+/// Opens an archive, and starts the count of its bytes.
+pub fn open(file: &Path, watch: &Watch) -> Result<(Container, fs_err::File)> {
+    let mut input = fs_err::File::open(file)?;
+    let mut head = [0; tar::BLOCK];
+    let count = fill(&mut input, &mut head)?;
+    input.rewind()?;
+    watch.begin(0, input.metadata()?.len());
+    Ok((sniff::container(&head[..count]), input))
+}
+
+fn entries(
+    container: Container,
+    input: fs_err::File,
+    watch: &Watch,
+    visit: &mut dyn FnMut(Entry) -> Result<()>,
+) -> Result<()> {
+    match container {
+        Container::Tar(codec) => tar::read(codec, watch.reader(input), Ending::Marked, visit),
+        Container::Zip => zip::read(input, watch, visit),
+        Container::Deb => {
+            let (start, size) = deb_data(&input)?;
+            let mut input = input;
+            input.seek(std::io::SeekFrom::Start(start))?;
+            let mut head = [0; 6];
+            input.read_exact(&mut head).map_err(Error::decoding)?;
+            let data = head.chain(watch.reader(input)).take(size);
+            tar::read(Codec::of(&head), data, Ending::Marked, visit)
+        }
+    }
+}
+
+/// A deb is an `ar` archive whose `data.tar` has the files. Gives that member's offset and size.
+fn deb_data(deb: &fs_err::File) -> Result<(u64, u64)> {
+    let cache = object::ReadCache::new(deb.file());
+    let damaged = |error: object::Error| Error::Damaged(error.to_string());
+    for member in object::read::archive::ArchiveFile::parse(&cache).map_err(damaged)?.members().take(64) {
+        let member = member.map_err(damaged)?;
+        if member.name().starts_with(b"data.tar") {
+            return Ok(member.file_range());
+        }
+    }
+    Err(Error::Damaged("the package has no `data.tar`".into()))
+}
+
+fn parse(name: &[u8]) -> Result<TreePath> {
+    TreePath::parse(name).map_err(|error| Error::misfit(name, error))
+}
+
+/// Where entries go.
+struct Layout {
+    strip: usize,
+    /// Set for a TheRock artifact.
+    stages: OnceCell<Vec<TreePath>>,
+}
+
+impl Layout {
+    fn read_stages(&self, manifest: Entry) -> Result<()> {
+        let (Kind::File { size, contents, .. }, true) = (manifest.kind, manifest.name == THEROCK_MANIFEST.as_bytes())
+        else {
+            return Err(Error::NotAnArtifact);
+        };
+        limit::RECIPE_SIZE.check(size)?;
+        let mut text = Vec::new();
+        contents.take(size).read_to_end(&mut text).map_err(Error::decoding)?;
+        let stages = text.lines().filter(|line| !line.is_empty()).map(parse).collect::<Result<_>>()?;
+        self.stages.get_or_init(|| stages);
+        Ok(())
+    }
+
+    /// `None` if nothing is left of the name.
+    fn place(&self, name: &[u8]) -> Result<Option<TreePath>> {
+        let mut path = parse(name)?;
+        if let Some(stages) = self.stages.get() {
+            path = match stages.iter().find_map(|stage| path.strip_prefix(stage)) {
+                Some(inside) => inside,
+                None if stages.iter().any(|stage| stage.strip_prefix(&path).is_some()) => return Ok(None),
+                None => return Err(Error::refused(name, format!("it lies in no stage of `{THEROCK_MANIFEST}`"))),
+            };
+        }
+        if self.strip > 0 {
+            // From the name as it is written, because GNU tar counts a leading `.` as a part.
+            let written = if self.stages.get().is_some() { path.as_bytes() } else { name };
+            let parts: Vec<_> = written.split_str("/").filter(|part| !part.is_empty()).skip(self.strip).collect();
+            path = parse(&parts.join(&b'/'))?;
+        }
+        Ok(Some(path).filter(|path| !path.is_root()))
+    }
+}
