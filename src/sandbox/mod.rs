@@ -1,1 +1,35 @@
-//! The `sandbox` layer.
+//! The namespaces in which builds run, and the budget of cores and memory that they share.
+//!
+//! Three processes stand between drv and a script. drv itself is large and has threads, so it only describes a
+//! sandbox (`spec`, `layout`) and supervises it (`run`). A `launcher`, which is drv executed anew, confines itself once
+//! (`confine`) and then serves one build after another. For each it forks an `init`, the sandbox's PID 1, which makes
+//! the file system (`mounts`) and starts the script.
+
+mod confine;
+mod error;
+mod init;
+mod launcher;
+mod layout;
+mod memory;
+mod mounts;
+mod run;
+mod scratch;
+mod shuffle;
+mod slots;
+mod spec;
+mod wire;
+
+pub use error::Error;
+pub use memory::memory_available;
+pub use run::{Usage, probe, run};
+pub use slots::{Held, Slots};
+pub use spec::{Mount, Spec};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Never returns in a process that drv started as a helper. Namespaces need it to come before any thread.
+pub fn early_main() {
+    if std::env::args_os().next().is_some_and(|name| name == launcher::NAME) {
+        std::process::exit(launcher::serve().is_err().into());
+    }
+}

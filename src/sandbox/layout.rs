@@ -1,0 +1,130 @@
+//! A description of a root file system: a base tree, and what is grafted onto it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use fs_err as fs;
+use serde::{Deserialize, Serialize};
+
+/// As in the kernel.
+const MAX_SYMLINKS: usize = 40;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    ReadOnly,
+    /// Writable, and drv's own: mount points may be made in it.
+    Scratch,
+    /// As the host has it, with all that is mounted below.
+    Host,
+}
+
+/// Paths are `OsString`s because serde takes a `PathBuf` only if it is UTF-8.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub enum Content {
+    /// Whatever the enclosing tree has at this place.
+    #[default]
+    Inherited,
+    Empty,
+    Bind(OsString, Access),
+    File(String),
+    Symlink(OsString),
+    Proc,
+    SharedMemory,
+    Terminals,
+}
+
+impl Content {
+    pub fn bind(path: impl AsRef<Path>, access: Access) -> io::Result<Self> {
+        Ok(Self::Bind(fs::canonicalize(path)?.into(), access))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Layout {
+    pub content: Content,
+    pub grafts: BTreeMap<OsString, Layout>,
+}
+
+impl Layout {
+    pub fn new(base: &Path, access: Access) -> io::Result<Self> {
+        Ok(Self { content: Content::bind(base, access)?, grafts: BTreeMap::new() })
+    }
+
+    /// Puts `content` at `path`, in place of whatever is there, even a symlink. Symlinks on the way are followed.
+    pub fn graft(&mut self, path: impl AsRef<Path>, content: Content) {
+        let path = path.as_ref();
+        let parent = self.resolve(path.parent().unwrap_or(path));
+        let names = parent.iter().skip(1).chain(path.file_name());
+        names.fold(self, |place, name| place.grafts.entry(name.into()).or_default()).content = content;
+    }
+
+    /// Shows the tree `source` at `prefix`. It hides what the base has there, unless that would take the shell away, as
+    /// at `/usr`: then its entries are laid over the base's.
+    pub fn graft_prefix(&mut self, prefix: &Path, source: Option<&Path>) -> io::Result<()> {
+        let place = self.resolve(prefix);
+        let holds_system = ["/bin", "/bin/sh", "/lib", "/lib64"].map(|path| self.resolve(path.as_ref()));
+        match (holds_system.iter().any(|path| path.starts_with(&place)), source) {
+            (true, Some(source)) => self.overlay(&place, source)?,
+            (true, None) => {}
+            (false, Some(source)) => self.graft(prefix, Content::bind(source, Access::ReadOnly)?),
+            (false, None) => self.graft(prefix, Content::Empty),
+        }
+        Ok(())
+    }
+
+    fn overlay(&mut self, place: &Path, source: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(source)? {
+            let entry = entry?;
+            let (kind, path) = (entry.file_type()?, place.join(entry.file_name()));
+            let resolved = self.resolve(&path);
+            if kind.is_dir() && self.in_base(&resolved).is_some_and(|below| below.is_dir()) {
+                self.overlay(&resolved, &entry.path())?;
+            } else if kind.is_symlink() {
+                self.graft(path, Content::Symlink(fs::read_link(entry.path())?.into()));
+            } else {
+                self.graft(path, Content::bind(entry.path(), Access::ReadOnly)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The absolute path to which `path` leads, with the base's symlinks read as they will be inside.
+    fn resolve(&self, path: &Path) -> PathBuf {
+        let mut links_left = MAX_SYMLINKS;
+        self.walk("/".into(), path, &mut links_left).unwrap_or_else(|| path.into())
+    }
+
+    fn walk(&self, mut place: PathBuf, path: &Path, links_left: &mut usize) -> Option<PathBuf> {
+        for component in path.components() {
+            match component {
+                Component::Normal(name) => {
+                    let next = place.join(name);
+                    place = match self.in_base(&next).and_then(|below| below.read_link().ok()) {
+                        Some(target) => {
+                            *links_left = links_left.checked_sub(1)?;
+                            self.walk(place, &target, links_left)?
+                        }
+                        None => next,
+                    };
+                }
+                Component::ParentDir => _ = place.pop(),
+                Component::RootDir => place = "/".into(),
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+        }
+        Some(place)
+    }
+
+    /// Where the host has the base's entry for `path`, unless a graft hides it.
+    fn in_base(&self, path: &Path) -> Option<PathBuf> {
+        let Content::Bind(base, _) = &self.content else { return None };
+        let path = path.strip_prefix("/").ok()?;
+        let mut on_the_way = path.iter().scan(self, |place, name| {
+            *place = place.grafts.get(name)?;
+            Some(&place.content)
+        });
+        on_the_way.all(|content| matches!(content, Content::Inherited)).then(|| Path::new(base).join(path))
+    }
+}

@@ -1,0 +1,184 @@
+//! What a build is given, and the files and variables that it sees as a result.
+
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
+use std::path::{Component, Path, PathBuf};
+
+use super::layout::{Access, Content, Layout};
+use super::wire::{Request, Terminal};
+use super::{Error, Result, Slots};
+use crate::derivation::Jobserver;
+use crate::tree::EPOCH;
+
+pub const BUILDER_ID: u32 = 1000;
+pub const HOST_NAME: &str = "localhost";
+pub const BUILD: &str = "/build";
+pub const DESTDIR: &str = "/out";
+pub const SCRIPT: &str = "/drv/script";
+pub const JOBSERVER_FIFO: &str = "/drv/jobserver";
+/// Above the single digits that scripts redirect.
+pub const JOBSERVER_FDS: [RawFd; 2] = [100, 101];
+
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+
+#[derive(Clone, Default)]
+pub struct Spec {
+    pub toolchain: PathBuf,
+    pub inputs: Vec<Mount>,
+    pub prefix: String,
+    /// Shown read-only at the prefix, which is otherwise empty.
+    pub deps: Option<PathBuf>,
+    /// An empty directory for the sandbox to lay out. The caller removes it, whatever modes the build left there.
+    pub scratch: PathBuf,
+    pub script: String,
+    /// The recipe's variables and parameters.
+    pub env: BTreeMap<String, String>,
+    pub jobs: usize,
+    pub jobserver: Option<(Slots, Jobserver)>,
+    /// Directories list in another order.
+    pub shuffle: bool,
+}
+
+/// A file or directory, shown at `/in/KEY`.
+#[derive(Clone)]
+pub struct Mount {
+    pub key: String,
+    pub path: PathBuf,
+    /// The build gets a private copy.
+    pub writable: bool,
+}
+
+impl Mount {
+    pub(super) fn inside(&self) -> String {
+        format!("/in/{}", self.key)
+    }
+}
+
+impl Spec {
+    /// The host's path of `$out`.
+    pub fn out(&self) -> PathBuf {
+        self.in_scratch(&self.out_inside())
+    }
+
+    pub(super) fn out_inside(&self) -> String {
+        format!("{DESTDIR}{}", self.prefix.trim_end_matches('/'))
+    }
+
+    /// Whatever is writable has the same path below the scratch directory as it has inside.
+    pub(super) fn in_scratch(&self, inside: &str) -> PathBuf {
+        self.scratch.join(inside.trim_start_matches('/'))
+    }
+
+    pub(super) fn jobserver_kind(&self) -> Jobserver {
+        self.jobserver.as_ref().map_or(Jobserver::None, |(_, kind)| *kind)
+    }
+
+    pub(super) fn check_prefix(&self) -> Result<()> {
+        let prefix = Path::new(&self.prefix);
+        let taken = ["/in", DESTDIR, "/proc", "/dev", "/drv"].iter().any(|path| prefix.starts_with(path))
+            || [BUILD, "/tmp"].iter().any(|path| prefix == Path::new(path));
+        let plain = prefix.is_absolute() && prefix.components().all(|part| part != Component::ParentDir);
+        if plain && !taken { Ok(()) } else { Err(Error::Prefix(self.prefix.clone())) }
+    }
+
+    /// The request that runs the script. The scratch directory must have been laid out.
+    pub(super) fn request(&self) -> Result<Request> {
+        Ok(Request {
+            layout: self.layout()?,
+            command: ["/bin/sh", "-eu", SCRIPT].map(Into::into).into(),
+            env: self.environment(),
+            jobserver: self.jobserver_kind(),
+            shuffle: self.shuffle,
+            terminal: Terminal::Detached,
+        })
+    }
+
+    fn layout(&self) -> Result<Layout> {
+        let mut layout = Layout::new(&self.toolchain, Access::ReadOnly)?;
+        let scratch = |inside: &str| Content::bind(self.in_scratch(inside), Access::Scratch);
+        for path in [BUILD, "/tmp", DESTDIR] {
+            layout.graft(path, scratch(path)?);
+        }
+        for path in ["/in", "/dev", "/drv"] {
+            layout.graft(path, Content::Empty);
+        }
+        // The copies are not mounted one by one, because `sed -i` cannot rename a file onto a mount point.
+        if self.inputs.iter().any(|input| input.writable) {
+            layout.graft("/in", scratch("/in")?);
+        }
+        for input in self.inputs.iter().filter(|input| !input.writable) {
+            layout.graft(input.inside(), Content::bind(&input.path, Access::ReadOnly)?);
+        }
+        // A read-only mount lets a device be written to, and keeps root from changing the host's node.
+        for device in DEVICES {
+            layout.graft(device, Content::bind(device, Access::ReadOnly)?);
+        }
+        for (link, target) in DEVICE_LINKS {
+            layout.graft(link, Content::Symlink(target.into()));
+        }
+        layout.graft("/dev/shm", Content::SharedMemory);
+        layout.graft("/dev/pts", Content::Terminals);
+        layout.graft("/proc", Content::Proc);
+        layout.graft(SCRIPT, Content::File(self.script.clone()));
+        if self.jobserver_kind() != Jobserver::None {
+            layout.graft(JOBSERVER_FIFO, scratch(JOBSERVER_FIFO)?);
+        }
+        layout.graft_prefix(self.prefix.as_ref(), self.deps.as_deref())?;
+        for (path, text) in fixed_files() {
+            layout.graft(path, Content::File(text));
+        }
+        Ok(layout)
+    }
+
+    fn environment(&self) -> BTreeMap<String, String> {
+        let defaults = [
+            ("PATH", search_path(&self.prefix)),
+            ("HOME", "/tmp".into()),
+            ("TMPDIR", "/tmp".into()),
+            ("USER", "builder".into()),
+            ("LOGNAME", "builder".into()),
+            ("SHELL", "/bin/sh".into()),
+            ("TZ", "UTC".into()),
+            ("SOURCE_DATE_EPOCH", EPOCH.to_string()),
+        ];
+        let facts = [
+            ("out", self.out_inside()),
+            ("prefix", self.prefix.clone()),
+            ("destdir", DESTDIR.into()),
+            ("jobs", self.jobs.to_string()),
+        ];
+        let mut env = BTreeMap::from(defaults.map(|(name, value)| (name.to_owned(), value)));
+        env.extend(self.env.clone());
+        env.extend(self.inputs.iter().map(|input| (input.key.clone(), input.inside())));
+        env.extend(facts.map(|(name, value)| (name.to_owned(), value)));
+        let address = match self.jobserver_kind() {
+            Jobserver::None => return env,
+            Jobserver::Fds => format!("{},{}", JOBSERVER_FDS[0], JOBSERVER_FDS[1]),
+            Jobserver::Fifo => format!("fifo:{JOBSERVER_FIFO}"),
+        };
+        *env.entry("MAKEFLAGS".into()).or_default() += &format!(" -j{} --jobserver-auth={address}", self.jobs);
+        env
+    }
+}
+
+fn search_path(prefix: &str) -> String {
+    format!("{}/bin:/usr/bin:/bin:/usr/sbin:/sbin", prefix.trim_end_matches('/'))
+}
+
+fn fixed_files() -> [(&'static str, String); 3] {
+    let id = BUILDER_ID;
+    let users =
+        format!("root:x:0:0::/:/bin/sh\nbuilder:x:{id}:{id}::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
+    [
+        ("/etc/passwd", users),
+        ("/etc/group", format!("root:x:0:\nbuilder:x:{id}:\nnogroup:x:65534:\n")),
+        ("/etc/hosts", format!("127.0.0.1 {HOST_NAME}\n::1 {HOST_NAME}\n")),
+    ]
+}
