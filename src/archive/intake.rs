@@ -205,24 +205,3 @@ impl Read for Exact<'_> {
         Ok(count)
     }
 }
-
-/// Puts `node` at `path` in place of what is there, except that a directory keeps its entries.
-pub fn put(root: &mut Dir, name: &[u8], path: &TreePath, node: Node) -> Result<Option<Node>> {
-    if node.as_dir().is_some() && matches!(root.get(path), Some(Node::Dir(_))) {
-        return Ok(None);
-    }
-    root.insert(path, node).map_err(|error| Error::misfit(name, error))
-}
-
-/// What the hard link `name` stands for, given what lies at its target.
-pub fn linked(name: &[u8], target: &[u8], found: Option<&Node>) -> Result<Node> {
-    let why = || format!("it is a hard link to `{}`, which is no earlier file", bstr::BStr::new(target));
-    found.filter(|node| node.as_dir().is_none()).cloned().ok_or_else(|| Error::refused(name, why()))
-}
-
-/// Hard links and implied directories make a tree larger than its archive's count, so the limits are checked again.
-pub fn check_totals(root: &Dir) -> Result<()> {
-    let totals = Node::from(root.clone()).totals();
-    limit::ENTRIES.check(totals.entries)?;
-    Ok(limit::UNPACKED_SIZE.check(totals.bytes)?)
-}

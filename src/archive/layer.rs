@@ -5,6 +5,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
+use super::assembly::{Assembly, linked};
 use super::intake::{self, Intake, Item, Privileged, Taken};
 use super::sniff::Container;
 use super::tar::{self, Ending};
@@ -36,18 +37,19 @@ pub fn apply_layer(root: &mut Dir, file: &Path, sink: &dyn Sink, watch: &Watch) 
         Ok(())
     })?;
 
+    let mut tree = Assembly::on(std::mem::take(root));
     for Taken { name, path, item } in added {
         let node = match item {
             Item::Node(node) => node,
             Item::HardLink(target) => {
-                let found = rooted(&target).ok().and_then(|path| root.get(&through_links(root, path)));
-                intake::linked(&name, &target, found)?
+                let found = rooted(&target).ok().and_then(|path| tree.root.get(&through_links(&tree.root, path)));
+                linked(&name, &target, found)?
             }
         };
-        let path = through_links(root, path);
-        intake::put(root, &name, &path, node)?;
+        tree.put(&name, &through_links(&tree.root, path), node)?;
     }
-    intake::check_totals(root)
+    *root = tree.finish()?;
+    Ok(())
 }
 
 /// A layer's tree is `/`, so some tools write absolute names.

@@ -1,15 +1,21 @@
 //! Archive formats, in and out. None of them knows the store: contents go to a `Sink` and come from a `Source`.
 
-mod compression;
+mod assembly;
+mod compress;
+mod decompress;
 pub mod elf;
 mod intake;
 mod layer;
 pub mod nar;
+pub mod oci;
+pub mod pack;
+pub mod slackware;
 mod sniff;
 mod tar;
 mod unpack;
 mod zip;
 
+pub use decompress::Codec;
 pub use layer::apply_layer;
 pub use unpack::unpack;
 

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{compression::Codec, tar};
+use super::{decompress::Codec, tar};
 
 #[derive(Clone, Copy)]
 pub enum Container {

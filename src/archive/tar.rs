@@ -10,7 +10,7 @@ use std::io::{self, BufRead, Read};
 use bstr::ByteSlice;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::compression::{self, Codec, fill};
+use super::decompress::{self, Codec, fill};
 use super::intake::{Entry, Kind};
 use super::{Error, Result, sniff};
 use crate::limit;
@@ -35,7 +35,7 @@ pub fn is_header(block: &[u8]) -> bool {
     block.len() == BLOCK
         && Header::from_byte_slice(block)
             .cksum()
-            .is_ok_and(|given| sum(i64::from) == given.into() || sum(|byte| (byte as i8).into()) == given.into())
+            .is_ok_and(|given| [sum(i64::from), sum(|byte| (byte as i8).into())].contains(&i64::from(given)))
 }
 
 /// Visits every entry, those of further archives joined on after the first included.
@@ -45,7 +45,7 @@ pub fn read(
     ending: Ending,
     visit: &mut dyn FnMut(Entry) -> Result<()>,
 ) -> Result<()> {
-    compression::decompressed(codec, input, |input| {
+    decompress::decompressed(codec, input, |input| {
         let mut block = [0; BLOCK];
         let mut count = fill(input, &mut block)?;
         if !is_header(&block[..count]) && (count < BLOCK || block != [0; BLOCK]) {

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::compression::{Codec, fill};
+use super::assembly::{Assembly, linked};
+use super::decompress::{Codec, fill};
 use super::intake::{self, Entry, Intake, Item, Kind, Privileged, Taken};
 use super::sniff::{self, Container};
 use super::tar::{self, Ending};
@@ -39,22 +40,22 @@ pub fn unpack(file: &Path, how: &Unpack, sink: &dyn Sink, watch: &Watch) -> Resu
         })
     };
     // `staged` is an artifact before flattening, where a hard link finds its target even if another stage has that path.
-    let (mut root, mut staged) = (Dir::default(), Dir::default());
+    let (mut tree, mut staged) = (Assembly::default(), Assembly::default());
     intake::run(sink, watch, privileged, read, |Taken { name, path, item }| {
         let node = match item {
             Item::Node(node) => node,
             Item::HardLink(target) => {
                 let found = match flatten {
-                    true => TreePath::parse(&target).ok().and_then(|path| staged.get(&path)),
-                    false => layout.place(&target).ok().flatten().and_then(|path| root.get(&path)),
+                    true => TreePath::parse(&target).ok().and_then(|path| staged.root.get(&path)),
+                    false => layout.place(&target).ok().flatten().and_then(|path| tree.root.get(&path)),
                 };
-                intake::linked(&name, &target, found)?
+                linked(&name, &target, found)?
             }
         };
         if flatten {
-            intake::put(&mut staged, &name, &parse(&name)?, node.clone())?;
+            staged.put(&name, &parse(&name)?, node.clone())?;
         }
-        match intake::put(&mut root, &name, &path, node)? {
+        match tree.put(&name, &path, node)? {
             Some(Node::Dir(lost)) if !lost.entries().is_empty() => {
                 Err(Error::refused(&name, "an earlier directory of that name has entries"))
             }
@@ -66,12 +67,11 @@ pub fn unpack(file: &Path, how: &Unpack, sink: &dyn Sink, watch: &Watch) -> Resu
         return Err(Error::NotAnArtifact);
     }
     match first_left_out {
-        Some(_) if root.entries().is_empty() => return Err(Error::StrippedBare(how.strip)),
+        Some(_) if tree.root.entries().is_empty() => return Err(Error::StrippedBare(how.strip)),
         Some(name) => watch.warn(format!("`strip = {}` leaves out files such as `{}`", how.strip, name.as_bstr())),
         None => {}
     }
-    intake::check_totals(&root)?;
-    Ok(root)
+    tree.finish()
 }
 
 /// Opens an archive, and starts the count of its bytes.

@@ -114,6 +114,7 @@ impl Work<'_> {
             return Err(rejected(diff, "the source has another kind of entry there"));
         }
         let contents = match (before, mode) {
+            // Git takes the directory for a submodule, and drops the hunks without a word.
             (_, Mode::Submodule) if diff.old.mode.or(diff.new.mode).is_none() && !diff.hunks.is_empty() => {
                 return Err(rejected(diff, "it is a directory"));
             }

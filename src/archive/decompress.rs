@@ -1,4 +1,4 @@
-//! The four codecs. Decompression runs ahead of its reader, on a thread of its own.
+//! Reading the four codecs. Decompression runs ahead of its reader, on a thread of its own.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::{fmt, mem, thread};

@@ -1,0 +1,126 @@
+//! Writing tar, in GNU's format. A tree always gives the same bytes: byte order, owner root, and one fixed time.
+
+use std::io::{self, Read, Write};
+
+use sha2::{Digest, Sha256};
+use tar::{EntryType, Header};
+
+use super::unpack::THEROCK_MANIFEST;
+use super::{Codec, compress::compressed};
+use crate::tree::{Dir, EPOCH, Node, Source, TreePath};
+
+/// The room for a name or a target in a header.
+const FIELD: usize = 100;
+
+pub fn tar(tree: &Dir, source: &dyn Source, codec: Codec, out: &mut dyn Write) -> io::Result<()> {
+    compressed(codec, out, |out| write(out, |tar| tar.tree(tree, source)))
+}
+
+/// An artifact as TheRock's tools read one: its manifest first, and then `tree` under the one stage that it lists.
+pub fn therock(tree: &Dir, stage: &TreePath, source: &dyn Source, codec: Codec, out: &mut dyn Write) -> io::Result<()> {
+    let members = |tar: &mut Tar| {
+        tar.text(THEROCK_MANIFEST, &format!("{stage}\n"))?;
+        // They refuse any member that is not below a stage, the stage's own directory included.
+        tar.tree_under(&[stage.as_bytes(), b"/"].concat(), tree, source)
+    };
+    compressed(codec, out, |out| write(out, members))
+}
+
+/// A whole archive of what `members` adds.
+pub(super) fn write(out: &mut dyn Write, members: impl FnOnce(&mut Tar) -> io::Result<()>) -> io::Result<()> {
+    let mut tar = Tar(tar::Builder::new(out));
+    members(&mut tar)?;
+    tar.0.finish()
+}
+
+pub(super) struct Tar<'a>(tar::Builder<&'a mut dyn Write>);
+
+impl Tar<'_> {
+    pub fn tree(&mut self, tree: &Dir, source: &dyn Source) -> io::Result<()> {
+        self.tree_under(b"", tree, source)
+    }
+
+    fn tree_under(&mut self, prefix: &[u8], tree: &Dir, source: &dyn Source) -> io::Result<()> {
+        Node::from(tree.clone()).try_walk(|path, node| {
+            let name = [prefix, path.as_bytes()].concat();
+            match node {
+                Node::Dir(_) if path.is_root() => Ok(()),
+                Node::Dir(_) => self.dir(&name),
+                Node::Symlink(target) => self.add(EntryType::Symlink, 0o777, &name, target.as_bytes(), 0, io::empty()),
+                Node::File(file) => {
+                    let mode = if file.executable { 0o755 } else { 0o644 };
+                    self.add(EntryType::Regular, mode, &name, b"", file.size, source.open(file)?)
+                }
+            }
+        })
+    }
+
+    pub fn dir(&mut self, name: &[u8]) -> io::Result<()> {
+        self.add(EntryType::Directory, 0o755, &[name, b"/"].concat(), b"", 0, io::empty())
+    }
+
+    pub fn text(&mut self, name: &str, text: &str) -> io::Result<()> {
+        self.add(EntryType::Regular, 0o644, name.as_bytes(), b"", text.len() as u64, text.as_bytes())
+    }
+
+    /// Fills the fields itself, because the `tar` crate's setters tidy names and targets.
+    pub fn add(
+        &mut self,
+        kind: EntryType,
+        mode: u32,
+        name: &[u8],
+        target: &[u8],
+        size: u64,
+        contents: impl Read,
+    ) -> io::Result<()> {
+        for (kind, text) in [(EntryType::GNULongLink, target), (EntryType::GNULongName, name)] {
+            if text.len() > FIELD {
+                let text = [text, b"\0"].concat();
+                self.add(kind, 0o644, b"././@LongLink", b"", text.len() as u64, &text[..])?;
+            }
+        }
+        let mut header = Header::new_gnu();
+        let fields = header.as_old_mut();
+        for (field, text) in [(&mut fields.name, name), (&mut fields.linkname, target)] {
+            field.iter_mut().zip(text).for_each(|(slot, byte)| *slot = *byte);
+        }
+        header.set_entry_type(kind);
+        header.set_mode(mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(EPOCH);
+        header.set_size(size);
+        header.set_cksum();
+        self.0.append(&header, contents)
+    }
+}
+
+/// Passes bytes on, and keeps their number and SHA-256.
+pub(super) struct Measured<W> {
+    out: W,
+    pub size: u64,
+    hasher: Sha256,
+}
+
+impl<W> Measured<W> {
+    pub fn new(out: W) -> Self {
+        Self { out, size: 0, hasher: Sha256::new() }
+    }
+
+    pub fn sha256(&self) -> String {
+        data_encoding::HEXLOWER.encode(&self.hasher.clone().finalize())
+    }
+}
+
+impl<W: Write> Write for Measured<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.out.write(bytes)?;
+        self.size += count as u64;
+        self.hasher.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

@@ -1,0 +1,92 @@
+//! No damage to an input makes a reader panic or hang.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use super::*;
+use crate::archive::{apply_layer, elf, unpack};
+use crate::derivation::Format;
+use crate::tree::File;
+use crate::trial::{self, run};
+
+/// Keeps nothing, and is full after 4 MiB of one file: a mutated size can stand for a terabyte of holes.
+struct SmallDisk;
+
+impl Sink for SmallDisk {
+    fn write(&self, _: &TreePath, executable: bool, contents: &mut dyn Read) -> io::Result<File> {
+        let mut contents = contents.take(4 << 20);
+        io::copy(&mut contents, &mut io::sink())?;
+        if contents.limit() == 0 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(File::of(b"", executable)) }
+    }
+}
+
+fn tars() -> Vec<Vec<u8>> {
+    let (dir, long) = (tempfile::tempdir().unwrap(), "long/".repeat(30) + "name");
+    let rows = [(&long[..], "text"), ("link", &format!("-> {long}")), ("d/.wh.x", ""), ("d/.wh..wh..opq", "")];
+    let memory = Memory::default();
+    trial::to_disk(&trial::tree(&rows, &memory), &memory, dir.path());
+    let holed = fs::File::create(dir.path().join("holed")).unwrap();
+    holed.write_all_at(b"x", 40_960).unwrap();
+    let real = ["--format=gnu", "--format=pax"].map(|format| run(dir.path(), "tar", &["-cSf-", "-b1", format, "."]));
+    let staged =
+        [("artifact_manifest.txt", "s\nd\n"), ("s/a", "1"), ("d/a", "=> s/a"), ("s/l", "-> ."), ("s/l/x", "2")];
+    real.into_iter().chain([tar_of(&rows), tar_of(&staged)]).collect()
+}
+
+/// Most mutations would otherwise get no further than a header's checksum.
+fn mend_checksums(tar: &mut [u8]) {
+    for block in tar.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
+        let mut header = tar::Header::from_byte_slice(block).clone();
+        header.set_cksum();
+        block.copy_from_slice(header.as_bytes());
+    }
+}
+
+fn zip() -> Vec<u8> {
+    let (mut zip, options) =
+        (zip::ZipWriter::new(io::Cursor::new(Vec::new())), zip::write::SimpleFileOptions::default());
+    zip.add_directory("d", options).unwrap();
+    zip.add_symlink("d/link", "a", options).unwrap();
+    zip.start_file("d/a", options.large_file(true)).unwrap();
+    zip.write_all(&[b'a'; 999]).unwrap();
+    zip.finish().unwrap().into_inner()
+}
+
+fn deb(data: &[u8]) -> Vec<u8> {
+    let member = |name: &str, size: usize| format!("{name:16}{:<12}{:<6}{:<6}{:<8}{size:<10}`\n", 0, 0, 0, 100644);
+    [format!("!<arch>\n{}2.0\n{}", member("debian-binary", 4), member("data.tar", data.len())).as_bytes(), data]
+        .concat()
+}
+
+#[test]
+fn fuzz_archives_and_layers() {
+    let tars = tars();
+    let mut others: Vec<_> = CODECS.iter().map(|&codec| compress(codec, &tars[2])).collect();
+    others.extend([deb(&others[2]), zip(), zip()]);
+    tars[..3].iter().chain(&others).for_each(|sound| _ = unpacked(sound, Unpack::default()).unwrap());
+    trial::rounds(2000, move |dice| {
+        let samples = dice.pick(&[&tars, &tars, &others]);
+        let sample = dice.pick(samples);
+        let mut bytes = dice.mutate(&sample);
+        mend_checksums(&mut bytes);
+        let (file, watch) = (saved(&bytes), Watch::default());
+        let format = if sample.starts_with(b"artifact") { Format::TheRock } else { Format::Auto };
+        _ = unpack(file.path(), &Unpack { strip: dice.below(2), format }, &SmallDisk, &watch);
+        _ = apply_layer(&mut Dir::default(), file.path(), &SmallDisk, &watch);
+    });
+}
+
+#[test]
+fn fuzz_elf() {
+    let dir = tempfile::tempdir().unwrap();
+    let library = super::elf::compile(dir.path(), 1);
+    run(dir.path(), "ar", &["rc", "x.a", "libx.so"]);
+    let archive = fs::read(dir.path().join("x.a")).unwrap();
+    trial::rounds(2000, move |dice| {
+        let sample = dice.pick(&[&library, &library, &archive]);
+        let bytes = dice.mutate(sample);
+        elf::dynamic(saved(&bytes).path()).unwrap();
+        elf::parts(&bytes);
+    });
+}

@@ -1,0 +1,200 @@
+//! Patches against the real `git apply`, and under mutation.
+
+use std::fs;
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+use super::{Error, Fault, apply};
+use crate::tree::{Dir, Memory, Node, Sink, Source, Target, TreePath};
+use crate::trial::{self, Dice, run, tree};
+
+const PATHS: [&[u8]; 9] =
+    [b"a", b"b.c", b"d", b"d/e", b"d/f/g", b"two words/x y", b"caf\xc3\xa9", b"tab\t\"quote\"", b"d/\xff"];
+
+/// Few different lines, so that a hunk fits in several places.
+fn random_lines(dice: &mut Dice, most: usize) -> Vec<Vec<u8>> {
+    let choices = ["x\n", "x\n", "x\n", "x\n", "y\n", "\n", "z\r\n", "-- a/b\n", "++ b/b\n", "@@ -1 +1 @@\n"];
+    (0..dice.below(most + 1)).map(|_| dice.pick(&choices).into()).collect()
+}
+
+fn edited(dice: &mut Dice, contents: &[u8]) -> Vec<u8> {
+    if contents.contains(&0) {
+        return dice.mutate(contents);
+    }
+    let mut lines: Vec<Vec<u8>> = contents.lines_with_terminator().map(Vec::from).collect();
+    for _ in 0..=dice.below(3) {
+        let at = dice.below(lines.len() + 1);
+        lines.splice(at..lines.len().min(at + dice.below(2)), random_lines(dice, 2));
+    }
+    let mut contents = lines.concat();
+    contents.pop_if(|_| dice.one_in(6));
+    contents
+}
+
+/// Makes `count` changes of any kind. One that does not fit the tree is left out.
+fn changed(dice: &mut Dice, tree: &Dir, memory: &Memory, count: usize) -> Dir {
+    let mut tree = tree.clone();
+    for _ in 0..count {
+        let mut path = TreePath::parse(dice.pick(&PATHS)).unwrap();
+        let store =
+            |executable, bytes: Vec<u8>| memory.write(&TreePath::default(), executable, &mut &bytes[..]).unwrap();
+        let files = Node::from(tree.clone()).files();
+        let node = match dice.below(16) {
+            0 => Node::Symlink(Target::new(dice.pick(&["a", "d", "../x"])).unwrap()),
+            1 => store(false, [vec![0], dice.bytes(400)].concat()).into(),
+            kind @ 4.. if !files.is_empty() => {
+                let (old, file) = dice.pick(&files);
+                if kind < 7 {
+                    tree.remove(&old);
+                }
+                match kind {
+                    4 => continue,
+                    5..8 => {}
+                    _ => path = old,
+                }
+                let contents = memory.read(&file).unwrap();
+                let contents = if dice.one_in(5) { contents } else { edited(dice, &contents) };
+                store(file.executable != dice.one_in(6), contents).into()
+            }
+            _ => store(dice.one_in(4), random_lines(dice, 60).concat()).into(),
+        };
+        _ = tree.insert(&path, node);
+    }
+    tree
+}
+
+/// The patch from each of `trees` to the next, joined, as git or GNU diff writes it.
+fn patch_between(dice: &mut Dice, dir: &Path, trees: &[Dir], memory: &Memory) -> Vec<u8> {
+    let (context, plain) = (dice.pick(&["-U0", "-U1", "-U2", "-U3", "-U3"]), dice.one_in(4));
+    let patches = trees.windows(2).enumerate().map(|(number, pair)| {
+        let dir = dir.join(number.to_string());
+        trial::to_disk(&pair[0], memory, &dir.join("a"));
+        trial::to_disk(&pair[1], memory, &dir.join("b"));
+        if plain {
+            return trial::attempt(&dir, "diff", &["-rN", "--no-dereference", context, "a", "b"]).stdout;
+        }
+        run(&dir, "git", &["init", "-q", "--bare", "--template=", "git"]);
+        let [old, new] = ["--work-tree=a", "--work-tree=b"].map(|side| {
+            // Git would trust the index for a file of the same size and time.
+            _ = fs::remove_file(dir.join("git/index"));
+            run(&dir, "git", &["--git-dir=git", side, "add", "-A"]);
+            let id = run(&dir, "git", &["--git-dir=git", "write-tree"]);
+            id.trim().to_str_lossy().into_owned()
+        });
+        let moves = dice.pick(&["--no-renames", "-M", "-B", "--find-copies-harder"]);
+        let diff = run(&dir, "git", &["--git-dir=git", "diff", "--binary", "-M", moves, context, &old, &new]);
+        if dice.one_in(2) { diff } else { [b"Subject: x\n\n---\n a | 1 +\n\n", &diff[..], b"-- \n2.47\n\n"].concat() }
+    });
+    patches.collect::<Vec<_>>().concat()
+}
+
+fn ours(base: &Dir, patch: &[u8], memory: &Memory) -> Result<Dir, Error> {
+    let mut tree = base.clone();
+    apply(&mut tree, "x.patch", patch, memory, memory).map(|()| tree)
+}
+
+/// Checks that git gives the same tree, or also gives none. Says which.
+#[track_caller]
+fn agrees_with_git(base: &Dir, patch: &[u8], memory: &Memory) -> bool {
+    let dir = tempfile::tempdir().unwrap();
+    let work = dir.path().join("work");
+    trial::to_disk(base, memory, &work);
+    fs::write(dir.path().join("patch"), patch).unwrap();
+    let git = trial::attempt(&work, "git", &["apply", "../patch"]);
+    let theirs = git.status.success().then(|| trial::from_disk(&work, memory)).filter(|result| result != base);
+    let ours = ours(base, patch, memory);
+    if ours.as_ref().is_err_and(|error| error.to_string().ends_with(": it is a directory")) {
+        // The one known difference: git may drop those hunks and report success.
+        return false;
+    }
+    assert!(
+        ours.as_ref().ok() == theirs.as_ref(),
+        "{}\nours: {ours:?}\ngit's: {theirs:?}\n{}",
+        patch.as_bstr(),
+        git.stderr.as_bstr()
+    );
+    theirs.is_some()
+}
+
+/// A patch of one or two commits, and the tree that it was made from.
+fn random_patch(dice: &mut Dice, memory: &Memory) -> (Dir, Vec<u8>) {
+    let mut trees = vec![changed(dice, &Dir::default(), memory, 8)];
+    for _ in 0..dice.pick(&[1, 1, 1, 2]) {
+        let count = 1 + dice.below(4);
+        trees.push(changed(dice, &trees[trees.len() - 1], memory, count));
+    }
+    let patch = patch_between(dice, tempfile::tempdir().unwrap().path(), &trees, memory);
+    (trees.swap_remove(0), patch)
+}
+
+#[test]
+fn random_patches_apply_as_with_git() {
+    let (applied, counts) = std::sync::mpsc::channel();
+    trial::rounds(80, move |dice| {
+        let memory = Memory::default();
+        let (base, patch) = random_patch(dice, &memory);
+        for drift in [0, 1, 2, 4] {
+            applied.send(agrees_with_git(&changed(dice, &base, &memory, drift), &patch, &memory)).unwrap();
+        }
+    });
+    let (applied, refused): (Vec<_>, Vec<_>) = counts.iter().partition(|&applied| applied);
+    assert!(applied.len() > refused.len() / 2 && refused.len() > applied.len() / 8, "the trial is one-sided");
+}
+
+#[test]
+fn headers_as_people_write_them_are_read_as_git_reads_them() {
+    let memory = Memory::default();
+    let base = tree(&[("f", "1\n\n3\n"), ("d/two words", "1\n\n3\n"), ("sub/x", ""), ("link", "-> d")], &memory);
+    let (edit, add) = ("@@ -1,3 +1,3 @@ heading\n-1\n+2\n\n 3\n", "@@ -0,0 +1 @@\n+new\n");
+    let commit = format!("@@ -0,0 +1 @@\n+Subproject commit {}\n", "1".repeat(40));
+    for (header, hunk, applies) in [
+        ("--- f.orig\n+++ f\n", edit, true),
+        ("Index: f\n====\n--- x.orig/f\t(revision 1)\n+++ x/f.new\t(working copy)\n", edit, true),
+        ("--- a/d/two words  2024-01-02 03:04:05.6 +0100\n+++ b/d/two words 2024-01-02 03:04:05\n", edit, true),
+        ("--- a/d//two words\n+++ b/d//two words\n", edit, true),
+        ("--- a/n\n+++ b/n\n", add, true),
+        ("--- a/n\t1969-12-31 16:00:00.000000000 -0800\n+++ b/n\t2024-01-01 00:00:00 +0000\n", add, true),
+        ("--- a/f\n+++ b/f\t1970-01-01 01:00:00 +01:00\n", "@@ -1,3 +0,0 @@\n-1\n-\n-3\n", true),
+        ("diff --git a/m b/m\nnew file mode 160000\n--- /dev/null\n+++ b/m\n", &commit, true),
+        ("diff --git a/f b/f\nold mode 100644\nnew mode 100755\n", "", true),
+        ("diff --git a/f b/f\nold mode 100644\nnew mode 120000\n", "", false),
+        ("diff --git a/f b/f\ndeleted file mode 100644\n", "", false),
+        ("diff --git a/f b/f\nindex 1234567..89abcde 100644\n", "Binary files a/f and b/f differ\n", false),
+        ("--- /dev/null\n+++ b/f\n", add, false),
+        ("--- /dev/null\n+++ b/../n\n", add, false),
+        ("--- /dev/null\n+++ b/.git/config\n", add, false),
+        ("--- /dev/null\n+++ b/link/n\n", add, false),
+        ("--- a/sub\n+++ b/sub\n", edit, false),
+        ("--- a/f\n+++ b/f\n", "@@ -1,4 +1,4 @@\n-1\n+2\n\n 3\n", false),
+        ("", edit, false),
+    ] {
+        assert_eq!(agrees_with_git(&base, format!("{header}{hunk}").as_bytes(), &memory), applies, "{header}");
+    }
+}
+
+#[test]
+fn a_patch_saved_on_windows_gives_the_clean_result() {
+    let memory = Memory::default();
+    let clean = "diff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n-1\n+2\n";
+    let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    for (old, new) in [("1\n", "2\n"), ("1\r\n", "2\r\n")] {
+        let result = ours(&tree(&[("f", old)], &memory), saved.as_bytes(), &memory);
+        assert_eq!(result.unwrap(), tree(&[("f", new)], &memory));
+    }
+    let error = ours(&tree(&[("f", "1\r\n")], &memory), clean.as_bytes(), &memory).unwrap_err();
+    assert!(error.to_string().contains("lines end differently"), "{error}");
+    assert!(matches!(ours(&Dir::default(), b"\xff\xfed\0", &memory).unwrap_err().fault, Fault::Utf16));
+}
+
+#[test]
+fn fuzz_patches() {
+    let (memory, mut samples) = (Memory::default(), Vec::new());
+    trial::rounds(5000, move |dice| {
+        if samples.len() < 30 {
+            samples.push(random_patch(dice, &memory));
+        }
+        let (base, patch) = &samples[dice.below(samples.len())];
+        _ = ours(base, &dice.mutate(patch), &memory).map_err(|error| error.to_string());
+    });
+}
