@@ -1,0 +1,232 @@
+//! Derivations as they are declared, with names for inputs, and the order that those names imply.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use super::document::{At, Text};
+use super::error::listed;
+use super::lock::{Part, Query};
+use super::place::Place;
+use super::{Error, Result};
+use crate::derivation::{About, Action, Role};
+
+/// What every declaration has, whatever it does.
+#[derive(Clone, Debug)]
+pub struct Head {
+    pub name: String,
+    pub at: At,
+    pub about: About,
+    pub internal: bool,
+}
+
+impl Head {
+    pub fn new(name: String, at: At) -> Self {
+        Self { name, at, about: About::default(), internal: false }
+    }
+
+    /// `NAME/part`, a step on the way to this derivation.
+    pub fn part(&self, part: &str) -> Self {
+        let about = About { description: None, ..self.about.clone() };
+        Self { name: format!("{}/{part}", self.name), at: self.at.clone(), about, internal: self.internal }
+    }
+
+    pub fn internal(self) -> Self {
+        Self { internal: true, ..self }
+    }
+}
+
+#[derive(Debug)]
+pub enum Work {
+    Known(Box<Action>),
+    /// Files that are scanned when a graph reaches them.
+    Files(Place),
+    /// What the lock's `entry` says for `query`.
+    Locked {
+        entry: String,
+        query: Box<Query>,
+        part: Part,
+    },
+}
+
+impl From<Action> for Work {
+    fn from(action: Action) -> Self {
+        Self::Known(action.into())
+    }
+}
+
+pub type Inputs = Vec<(Role, Text)>;
+
+#[derive(Debug)]
+pub struct Declaration {
+    pub head: Head,
+    pub work: Work,
+    pub inputs: Inputs,
+}
+
+impl Declaration {
+    pub fn action(&self) -> Option<&Action> {
+        if let Work::Known(action) = &self.work { Some(action) } else { None }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub declarations: Vec<Declaration>,
+    names: HashMap<String, usize>,
+    /// Second names, which give way to first ones.
+    aliases: HashMap<String, usize>,
+}
+
+impl Catalog {
+    /// Returns the name, ready to be another's input.
+    pub fn add(&mut self, head: Head, work: impl Into<Work>, inputs: Inputs) -> Result<Text> {
+        match self.names.entry(head.name.clone()) {
+            Entry::Occupied(first) => Err(twice(&head.name, &self.declarations[*first.get()].head.at, &head.at)),
+            Entry::Vacant(vacant) => {
+                vacant.insert(self.declarations.len());
+                let name = Text { text: head.name.clone(), at: head.at.clone() };
+                self.declarations.push(Declaration { head, work: work.into(), inputs });
+                Ok(name)
+            }
+        }
+    }
+
+    pub fn alias(&mut self, alias: String, name: &str) {
+        if let Some(index) = self.get(name) {
+            self.aliases.entry(alias).or_insert(index);
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<usize> {
+        self.names.get(name).or_else(|| self.aliases.get(name)).copied()
+    }
+
+    /// What a name in a recipe stands for.
+    pub fn resolve(&self, name: &Text) -> Result<usize> {
+        self.get(&name.text).ok_or_else(|| {
+            let error = name.at.error(format!("no derivation is called `{}`", name.text));
+            if name.at.document.place.parent().join(&name.text).path().exists() {
+                return error
+                    .with_hint(format!("a file is written `./{}`, or declared as a source's `path`", name.text));
+            }
+            error.suggesting(&name.text, self.shown_names())
+        })
+    }
+
+    /// What a name on the command line stands for: an exact one wins, else a unique last part is enough.
+    pub fn find(&self, name: &str) -> Result<usize> {
+        if let Some(index) = self.get(name) {
+            return Ok(index);
+        }
+        let ending = self.names.iter().chain(&self.aliases).filter(|(full, _)| ends_with_part(full, name));
+        let mut found: Vec<_> = ending.map(|(_, &index)| index).collect();
+        found.sort_unstable();
+        found.dedup();
+        if found.iter().any(|&index| !self.declarations[index].head.internal) {
+            found.retain(|&index| !self.declarations[index].head.internal);
+        }
+        match found[..] {
+            [only] => Ok(only),
+            [] => Err(Error::new(format!("no derivation is called `{name}`"))
+                .suggesting(name, self.shown_names())
+                .with_hint("`drv list` shows the names")),
+            _ => {
+                let names = listed(found.iter().take(8).map(|&index| &self.declarations[index].head.name));
+                Err(Error::new(format!("`{name}` is the last part of {} names", found.len()))
+                    .with_hint(format!("give the whole name, such as {names}")))
+            }
+        }
+    }
+
+    pub fn shown_names(&self) -> impl Iterator<Item = &str> {
+        let heads = self.declarations.iter().map(|declaration| &declaration.head);
+        heads.filter(|head| !head.internal).map(|head| head.name.as_str())
+    }
+
+    /// Resolves every input's name, and refuses a cycle.
+    pub fn link(&self) -> Result<Links> {
+        #[derive(Clone, Copy, PartialEq)]
+        enum Visit {
+            Not,
+            Open,
+            Done,
+        }
+        let resolve = |from: &Declaration| from.inputs.iter().map(|(_, name)| self.resolve(name)).collect();
+        let inputs: Vec<Vec<usize>> = self.declarations.iter().map(resolve).collect::<Result<_>>()?;
+        let (mut visits, mut order) = (vec![Visit::Not; inputs.len()], Vec::with_capacity(inputs.len()));
+        // Each open declaration, with how many of its inputs have been looked at.
+        let mut path = Vec::new();
+        for start in 0..inputs.len() {
+            if visits[start] == Visit::Not {
+                path.push((start, 0));
+            }
+            while let Some((index, seen)) = path.pop() {
+                let Some(&input) = inputs[index].get(seen) else {
+                    visits[index] = Visit::Done;
+                    order.push(index);
+                    continue;
+                };
+                visits[index] = Visit::Open;
+                path.push((index, seen + 1));
+                match visits[input] {
+                    Visit::Not => path.push((input, 0)),
+                    Visit::Done => {}
+                    Visit::Open => {
+                        let ring = path.iter().map(|&(index, _)| index).skip_while(|&index| index != input);
+                        let names = ring.map(|index| self.declarations[index].head.name.as_str());
+                        return Err(cycle(names.collect(), &self.declarations[index].inputs[seen].1.at));
+                    }
+                }
+            }
+        }
+        Ok(Links { inputs, order })
+    }
+}
+
+#[derive(Debug)]
+pub struct Links {
+    /// For each declaration, the declarations that its inputs name.
+    pub inputs: Vec<Vec<usize>>,
+    /// Every declaration, after its inputs.
+    pub order: Vec<usize>,
+}
+
+impl Links {
+    /// `targets` and all that they need, inputs first.
+    pub fn reach(&self, targets: &[usize]) -> Vec<usize> {
+        let mut reached = vec![false; self.inputs.len()];
+        targets.iter().for_each(|&index| reached[index] = true);
+        for &index in self.order.iter().rev() {
+            if reached[index] {
+                self.inputs[index].iter().for_each(|&input| reached[input] = true);
+            }
+        }
+        self.order.iter().copied().filter(|&index| reached[index]).collect()
+    }
+}
+
+pub fn ends_with_part(full: &str, part: &str) -> bool {
+    full.strip_suffix(part).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
+}
+
+pub fn twice(name: &str, first: &At, second: &At) -> Error {
+    second.error(format!("`{name}` is declared twice")).with_hint(format!("the other is at {first}; rename one"))
+}
+
+pub fn cycle(mut ring: Vec<&str>, closed_at: &At) -> Error {
+    let first = ring[0];
+    if ring.len() > 12 {
+        ring.splice(6..ring.len() - 6, ["…"]);
+    }
+    closed_at.error(format!("`{first}` depends on itself: {} -> {first}", ring.join(" -> ")))
+}
+
+/// A name must not be taken for a path, a flag, `NAME:sub/path` or `NAME=PATH`.
+pub fn check_name(name: &Text) -> Result<()> {
+    let bad_char = |c: char| c.is_whitespace() || c.is_control() || matches!(c, ':' | '=');
+    if name.text.contains(bad_char) || name.text.starts_with(['.', '-']) || name.text.split('/').any(str::is_empty) {
+        return Err((name.at.error(format!("`{}` cannot be a name", name.text.escape_debug())))
+            .with_hint("a name has no spaces, `:` or `=`, and does not start with `.`, `-` or `/`"));
+    }
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! A first directory of recipes: a starter, or the built-in ones with their lock.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::lock::{self, Lock};
+use super::place::{Place, built_in_files};
+use super::{Error, Result};
+
+pub fn starter(dir: &Path) -> Result<Vec<PathBuf>> {
+    write_new(vec![(dir.join("hello.toml"), include_bytes!("hello.toml").into())])
+}
+
+/// The lock gets what has been resolved for the built-in recipes since, so that the copy builds the same.
+pub fn built_in(dir: &Path, state_dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut lock = Lock::read(&Place::built_in().join(lock::FILE_NAME))?;
+    let resolved = Lock::read(&Place::Disk(state_dir.join(lock::FILE_NAME)))?;
+    lock.entries.extend(resolved.entries);
+    let recipes = built_in_files(Path::new("")).into_iter().filter(|(path, _)| *path != Path::new(lock::FILE_NAME));
+    let recipes = recipes.map(|(path, bytes)| (dir.join(path), bytes.into()));
+    write_new(recipes.chain([(dir.join(lock::FILE_NAME), lock.to_string().into())]).collect())
+}
+
+/// Writes none of them if one is there already.
+pub fn write_new(files: Vec<(PathBuf, Vec<u8>)>) -> Result<Vec<PathBuf>> {
+    if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+        return Err(Error::new(format!("`{}` exists already, so nothing was written", path.display()))
+            .with_hint("move it away, or choose another place"));
+    }
+    let write = |path: &Path, bytes: &[u8]| -> io::Result<()> {
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        std::fs::File::create_new(path)?.write_all(bytes).inspect_err(|_| _ = std::fs::remove_file(path))
+    };
+    let written = files.into_iter().map(|(path, bytes)| match write(&path, &bytes) {
+        Ok(()) => Ok(path),
+        Err(cause) => Err(Error::new(format!("cannot write `{}`: {cause}", path.display()))),
+    });
+    written.collect()
+}

@@ -1,0 +1,210 @@
+//! `drv.lock`: for each toolchain and Debian source, what was asked for and the files that answered.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::fs::Permissions;
+use std::io::{self, Write as _};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer, de};
+
+use super::document::Document;
+use super::place::Place;
+use super::{Error, Result};
+use crate::derivation::{Action, Download, Pin, PoolFile};
+use crate::fetch::Resolved;
+use crate::tree::TreePath;
+
+pub const FILE_NAME: &str = "drv.lock";
+const VERSION: u32 = 1;
+
+/// What a recipe asks for. An entry counts only while its query is the recipe's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Query {
+    pub suite: String,
+    /// The snapshot that the recipe names.
+    pub at: Option<String>,
+    pub image: Option<String>,
+    pub source: Option<String>,
+    #[serde(default)]
+    pub packages: BTreeSet<String>,
+}
+
+/// Which of an entry's files a derivation is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Packages,
+    Upstream,
+    /// A source package's `debian` directory.
+    Packaging,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    pub query: Query,
+    #[serde(deserialize_with = "snapshot")]
+    pub snapshot: String,
+    pub files: Vec<Locked>,
+}
+
+/// One line of the file: name, version, archive, path, size and SHA-256.
+type Row = (String, String, String, String, u64, String);
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Row")]
+pub struct Locked {
+    pub name: String,
+    pub version: String,
+    archive: String,
+    path: String,
+    size: u64,
+    pub pin: Pin,
+}
+
+impl TryFrom<Row> for Locked {
+    type Error = String;
+
+    fn try_from((name, version, archive, path, size, sha256): Row) -> Result<Self, String> {
+        TreePath::parse(&path).map_err(|error| error.to_string())?;
+        let pin = Pin::parse(Some(&sha256), None).map_err(|error| error.to_string())?;
+        Ok(Self { name, version, archive, path, size, pin })
+    }
+}
+
+impl Locked {
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+impl Entry {
+    pub fn new(query: Query, resolved: Resolved) -> Result<Self> {
+        let rows = resolved.files.into_iter().map(|f| (f.name, f.version, f.archive, f.path, f.size, f.sha256));
+        let mut files = rows.map(Locked::try_from).collect::<Result<Vec<_>, _>>().map_err(Error::new)?;
+        files.sort_by(|a, b| (&a.name, &a.path).cmp(&(&b.name, &b.path)));
+        Ok(Self { query, snapshot: resolved.snapshot, files })
+    }
+
+    pub fn fetch(&self, file: &Locked) -> Action {
+        let pool = PoolFile { archive: file.archive.clone(), path: file.path.clone(), snapshot: self.snapshot.clone() };
+        let file_name = file.file_name().into();
+        Action::Fetch {
+            pin: file.pin,
+            download: Download { urls: Vec::new(), file_name, size: Some(file.size), pool: Some(pool) },
+        }
+    }
+
+    /// A source package's tarball, by the names of dpkg-source(1). A native package has only one.
+    pub fn tarball(&self, part: Part) -> Option<&Locked> {
+        let tarballs = || self.files.iter().filter(|file| file.path.contains(".tar.") && !file.path.ends_with(".asc"));
+        let named = |mark| tarballs().find(|file| file.file_name().contains(mark));
+        match part {
+            Part::Packaging => named(".debian.tar."),
+            _ => named(".orig.tar.").or_else(|| tarballs().find(|file| !file.file_name().contains(".debian.tar."))),
+        }
+    }
+}
+
+pub fn check_snapshot(text: &str) -> Result<String, String> {
+    match jiff::civil::DateTime::strptime("%Y%m%dT%H%M%SZ", text) {
+        Ok(_) if text.len() == 16 => Ok(text.into()),
+        _ => Err(format!("`{text}` is not a snapshot's time, such as `20260909T000000Z`")),
+    }
+}
+
+fn snapshot<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    check_snapshot(String::deserialize(deserializer)?.trim()).map_err(de::Error::custom)
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Lock {
+    #[serde(default, rename = "locked")]
+    pub entries: BTreeMap<String, Entry>,
+}
+
+impl Lock {
+    /// A file that is not there is an empty lock.
+    pub fn read(place: &Place) -> Result<Self> {
+        let document = match Document::read(place) {
+            Err(Error::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
+            read => read?,
+        };
+        let damaged = |error| {
+            let hint = format!("restore `{place}` from version control, or delete it and run `drv lock`");
+            document.syntax_error(&error).with_hint(hint)
+        };
+        let table = toml::de::DeTable::parse(&document.text).map_err(damaged)?;
+        let version = table.get_ref().get("version");
+        if version
+            .is_none_or(|version| version.get_ref().as_integer().is_none_or(|n| n.as_str() != VERSION.to_string()))
+        {
+            let at = document.at(version.map_or(0..0, |version| version.span()));
+            return Err((at.error(format!("this drv reads only locks with `version = {VERSION}`")))
+                .with_hint("use the drv that wrote it, or delete it and run `drv lock`"));
+        }
+        Self::deserialize(toml::de::Deserializer::from(table)).map_err(damaged)
+    }
+
+    /// Another name's entry for the same query will do, so that a rename resolves and builds nothing.
+    pub fn get(&self, name: &str, query: &Query) -> Option<&Entry> {
+        self.entries.get(name).into_iter().chain(self.entries.values()).find(|entry| entry.query == *query)
+    }
+
+    /// Reads the file afresh, changes it and saves it, while other processes wait their turn.
+    pub fn update(file: &Path, change: impl FnOnce(&mut Self)) -> Result<Self> {
+        let failed = |cause| Error::Save { file: file.display().to_string(), cause };
+        // A lock that is a symlink stays one.
+        let real = file.canonicalize().or_else(|_| std::path::absolute(file)).map_err(failed)?;
+        let dir = real.parent().map(PathBuf::from).unwrap_or_default();
+        // The file itself is replaced, so it is its directory that is locked.
+        let turn = std::fs::create_dir_all(&dir).and_then(|()| std::fs::File::open(&dir)).map_err(failed)?;
+        turn.lock().map_err(failed)?;
+        let mut lock = Self::read(&Place::Disk(file.into()))?;
+        let before = lock.entries.clone();
+        change(&mut lock);
+        if lock.entries != before {
+            lock.save(&dir, &real).map_err(failed)?;
+        }
+        Ok(lock)
+    }
+
+    fn save(&self, dir: &Path, file: &Path) -> io::Result<()> {
+        let mode = Permissions::from_mode(0o666);
+        let mut beside = tempfile::Builder::new().prefix(".drv.lock").permissions(mode).tempfile_in(dir)?;
+        beside.write_all(self.to_string().as_bytes())?;
+        beside.as_file().sync_all()?;
+        beside.persist(file)?;
+        Ok(())
+    }
+}
+
+/// A file a line, so that an update reads well as a diff.
+impl fmt::Display for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let quoted = |text: &str| serde_json::Value::from(text);
+        writeln!(f, "# Written by `drv lock`. Each file is [name, version, archive, path, size, sha256].")?;
+        writeln!(f, "version = {VERSION}")?;
+        for (name, Entry { query, snapshot, files }) in &self.entries {
+            writeln!(f, "\n[locked.{}]", toml_edit::Key::new(name))?;
+            let Query { suite, at, image, source, packages } = query;
+            for (key, value) in
+                [("suite", Some(suite)), ("at", at.as_ref()), ("image", image.as_ref()), ("source", source.as_ref())]
+            {
+                value.map_or(Ok(()), |value| writeln!(f, "query.{key} = {}", quoted(value)))?;
+            }
+            if !packages.is_empty() {
+                writeln!(f, "query.packages = {}", toml_edit::Array::from_iter(packages))?;
+            }
+            writeln!(f, "snapshot = {}\nfiles = [", quoted(snapshot))?;
+            for Locked { name, version, archive, path, size, pin } in files {
+                let [name, version, archive, path] = [name, version, archive, path].map(|text| quoted(text));
+                writeln!(f, "  [{name}, {version}, {archive}, {path}, {size}, \"{}\"],", pin.hex())?;
+            }
+            writeln!(f, "]")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Declarations to a graph: local files are scanned, and lock entries become downloads.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::catalog::{Declaration, Head, Work};
+use super::lock::{Entry, Part};
+use super::place::{Place, built_in_files};
+use super::{Error, Recipes, Result};
+use crate::derivation::{About, Action, Derivation, Graph, Input, Local, Pin, Role, Step};
+use crate::store::Store;
+use crate::tree::{Dir, File, Node, TreePath};
+use crate::watch::Watch;
+
+struct Lowering<'a> {
+    recipes: &'a Recipes,
+    store: &'a Store,
+    watch: &'a Watch,
+    graph: Graph,
+    /// Toolchains share the packages that they have in common.
+    packages: HashMap<Pin, Step>,
+}
+
+/// The graph of `reached`, which lists inputs first, with the step of each of `targets`.
+pub fn lower(
+    recipes: &Recipes,
+    reached: &[usize],
+    targets: &[usize],
+    store: &Store,
+    watch: &Watch,
+) -> Result<(Graph, Vec<Step>)> {
+    let mut lowering = Lowering { recipes, store, watch, graph: Graph::default(), packages: HashMap::new() };
+    let mut steps = vec![None; recipes.catalog.declarations.len()];
+    for &index in reached {
+        watch.check()?;
+        let declaration = &recipes.catalog.declarations[index];
+        let inputs = declaration.inputs.iter().zip(&recipes.links.inputs[index]);
+        let inputs = inputs.filter_map(|((role, _), &input)| Some(Input { role: role.clone(), step: steps[input]? }));
+        steps[index] = Some(lowering.add(declaration, inputs.collect())?);
+    }
+    Ok((lowering.graph, targets.iter().filter_map(|&index| steps[index]).collect()))
+}
+
+impl Lowering<'_> {
+    fn add(&mut self, Declaration { head, work, .. }: &Declaration, mut inputs: Vec<Input>) -> Result<Step> {
+        let mut about = head.about.clone();
+        let action = match work {
+            Work::Known(action) => Action::clone(action),
+            Work::Files(place) => Action::Local(self.scan(head, place)?),
+            Work::Locked { entry, query, part } => match (self.recipes.entry(entry, query), part) {
+                (None, Part::Packages) => Action::Unlocked { kind: "toolchain" },
+                (None, _) => Action::Unlocked { kind: "fetch" },
+                (Some(entry), Part::Packages) => {
+                    inputs.extend(self.packages(head, entry));
+                    Action::Toolchain
+                }
+                (Some(entry), &part) => {
+                    let file = entry.tarball(part).ok_or_else(|| no_tarball(head, part))?;
+                    about.version.get_or_insert_with(|| file.version.clone());
+                    entry.fetch(file)
+                }
+            },
+        };
+        let (name, origin) = (head.name.clone(), head.at.to_string());
+        Ok(self.graph.add(Derivation { name, action, inputs, origin, about, internal: head.internal }))
+    }
+
+    fn packages(&mut self, toolchain: &Head, entry: &Entry) -> Vec<Input> {
+        let packages = entry.files.iter().enumerate().map(|(position, file)| {
+            let step = *self.packages.entry(file.pin).or_insert_with(|| {
+                self.graph.add(Derivation {
+                    origin: toolchain.at.to_string(),
+                    about: About { version: Some(file.version.clone()), ..About::default() },
+                    internal: true,
+                    ..Derivation::new(file.file_name(), entry.fetch(file), Vec::new())
+                })
+            });
+            Input { role: Role::Package(position), step }
+        });
+        packages.collect()
+    }
+
+    fn scan(&self, head: &Head, place: &Place) -> Result<Local> {
+        let missing = |cause| {
+            (head.at.error(format!("cannot read `{place}`: {cause}")))
+                .with_hint("a path in a recipe is relative to the recipe's own file")
+        };
+        match place {
+            Place::BuiltIn(path) => built_in(path).ok_or_else(|| missing(std::io::ErrorKind::NotFound.into())),
+            Place::Disk(path) => {
+                let path = path.canonicalize().map_err(missing)?;
+                let tree = self.store.scan(&path, self.watch).map_err(|cause| Error::Scan {
+                    name: head.name.clone(),
+                    origin: head.at.to_string(),
+                    cause: cause.into(),
+                })?;
+                Ok(Local { path, tree, embedded: None })
+            }
+        }
+    }
+}
+
+fn no_tarball(head: &Head, part: Part) -> Error {
+    let wanted = if part == Part::Packaging { "`.debian.tar`, which holds Debian's patches" } else { "tarball" };
+    head.at.error(format!("the source package of `{}` has no {wanted}", head.name))
+}
+
+/// A file that lies at no path.
+pub fn in_memory(path: &Path, bytes: Vec<u8>) -> Local {
+    Local { path: path.into(), tree: File::of(&bytes, false).into(), embedded: Some(vec![bytes]) }
+}
+
+fn built_in(path: &Path) -> Option<Local> {
+    let files: HashMap<_, _> = built_in_files(path).into_iter().collect();
+    if let Some(bytes) = files.get(Path::new("")) {
+        return Some(in_memory(path, bytes.to_vec()));
+    }
+    let mut dir = Dir::default();
+    for (path, bytes) in &files {
+        dir.insert(&TreePath::parse(path.as_os_str().as_bytes()).ok()?, File::of(bytes, false).into()).ok()?;
+    }
+    let tree = Node::from(dir);
+    let contents = tree.files().iter().map(|(path, _)| files[path.as_path()].to_vec()).collect();
+    (!files.is_empty()).then(|| Local { path: path.into(), tree, embedded: Some(contents) })
+}

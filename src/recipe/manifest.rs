@@ -1,0 +1,239 @@
+//! hrx-rs's `release-inputs.json` and TheRock's `therock_manifest.json`, with each pin as a derivation.
+//!
+//! Every release of the first says `"schema": 1`, so its shapes are told apart by their keys.
+
+use std::collections::BTreeMap;
+
+use url::Url;
+
+use super::catalog::{Catalog, Head, check_name};
+use super::document::{Document, Text};
+use super::import::therock;
+use super::json::{self, Json};
+use super::lower::in_memory;
+use super::place::Place;
+use super::source::{Patch, Tree};
+use super::table::{Table, Value};
+use super::{Result, upstream};
+use crate::derivation::{Action, Download, Format, Git, Role, Submodules, Unpack};
+use crate::tree::{Name, TreePath};
+
+/// The download that `hrx.patches` apply to.
+const HRX: &str = "hrx-system";
+/// The download that holds the submodules' patches.
+const THEROCK: &str = "therock.tar.gz";
+const THEROCK_REPOSITORY: &str = "https://github.com/ROCm/TheRock.git";
+
+/// What a manifest does not say: the levels to strip from an archive, by the end of its name. Source tarballs have one
+/// top directory. Zips and the binary `.tar.zst` have none.
+const ARCHIVES: &[(&str, usize)] =
+    &[(".tar.gz", 1), (".tgz", 1), (".tar.bz2", 1), (".tar.xz", 1), (".tar", 1), (".tar.zst", 0), (".zip", 0)];
+
+/// What an `[import]` adds to its manifest.
+#[derive(Default)]
+pub struct Import {
+    patch_urls: Option<Vec<Text>>,
+    strip: BTreeMap<String, usize>,
+}
+
+impl Import {
+    pub const KEYS: &[&str] = &["patch_urls", "strip"];
+
+    pub fn read(table: &mut Table) -> Result<Self> {
+        let levels = |table: Value| table.entries()?.map(|(key, levels)| Ok((key.text, levels.count()?))).collect();
+        Ok(Self {
+            patch_urls: table.take("patch_urls", Value::texts)?,
+            strip: table.take("strip", levels)?.unwrap_or_default(),
+        })
+    }
+
+    /// Each as a URL of a directory. Without `patch_urls`, the patches lie where a checkout of hrx-rs has them.
+    fn patch_dirs(&self, manifest: &Place) -> Result<Vec<Url>> {
+        let folder = |relative: &str| match manifest.parent().join(relative) {
+            Place::Disk(path) => Url::from_directory_path(path.canonicalize().or(std::path::absolute(path)).ok()?).ok(),
+            Place::BuiltIn(_) => None,
+        };
+        let Some(places) = &self.patch_urls else { return Ok(Vec::from_iter(folder("../patches/loom"))) };
+        let urls = places.iter().map(|place| match place.text.contains("://") {
+            true => upstream::url(place).map(Some),
+            false => Ok(folder(&place.text)),
+        });
+        urls.filter_map(Result::transpose).collect()
+    }
+}
+
+struct Manifest<'a> {
+    catalog: &'a mut Catalog,
+    prefix: &'a str,
+    import: &'a Import,
+    patch_dirs: Vec<Url>,
+}
+
+pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Import) -> Result<()> {
+    let document = Document::read(place)?;
+    let value = json::parse(&document)?;
+    let root = Json::new(&value, &document);
+    let mut manifest = Manifest { catalog, prefix, import, patch_dirs: import.patch_dirs(place)? };
+    if let Some(schema) = root.get("schema")?.filter(|schema| !schema.is_one()) {
+        return Err(schema.at().error("this drv reads only manifests of schema 1").with_hint("use a newer drv"));
+    }
+    if root.get("downloads")?.is_some() {
+        manifest.release_inputs(&root)?;
+    } else if root.get("submodules")?.is_some() {
+        manifest.submodules(&root)?;
+    } else {
+        return Err((root.at().error("this is not a manifest: it has neither `downloads` nor `submodules`"))
+            .with_hint("drv imports hrx-rs's `release-inputs.json` and TheRock's `therock_manifest.json`"));
+    }
+    let canonical = in_memory(place.path(), format!("{value:#}\n").into_bytes());
+    manifest.catalog.add(manifest.named("manifest", &root), Action::Local(canonical), Vec::new()).map(drop)
+}
+
+impl Manifest<'_> {
+    fn named(&self, name: &str, entry: &Json) -> Head {
+        Head::new(format!("{}{name}", self.prefix), entry.at())
+    }
+
+    fn head(&self, group: &str, key: &Text, entry: &Json) -> Result<Head> {
+        check_name(key).map(|()| self.named(&format!("{group}{}", key.text), entry))
+    }
+
+    fn release_inputs(&mut self, root: &Json) -> Result<()> {
+        let hrx = root.get("hrx")?;
+        let mut hrx_patches = Vec::new();
+        for (name, hash) in hrx.iter().map(|hrx| hrx.entries("patches")).next().transpose()?.unwrap_or_default() {
+            let file = self.patch(&name, &hash, &[vec![&name.text]])?;
+            hrx_patches.push(Patch::within(file, TreePath::default()));
+        }
+        for (path, hash) in root.entries("native_patches")? {
+            // Its path is from the root of the checkout, which is two levels above `patches/loom`.
+            let in_checkout = ["..", ".."].into_iter().chain(path.text.split('/')).collect();
+            self.patch(&path, &hash, &[in_checkout, path.text.rsplit('/').take(1).collect()])?;
+        }
+
+        let (mut hrx_patches, mut sources) = (Some(hrx_patches), BTreeMap::new());
+        for (key, entry) in root.entries("downloads")? {
+            let patches = hrx_patches.take_if(|_| key.text == HRX).unwrap_or_default();
+            let (name, file) = self.download(&key, &entry, patches)?;
+            if !name.as_bytes().ends_with(b".tar.zst") && sources.insert(name.clone(), file).is_some() {
+                return Err(entry.at().error(format!("two downloads have the `archive` name `{name}`")));
+            }
+        }
+        if let Some((hrx, patches)) = hrx.zip(hrx_patches) {
+            let git = git(&hrx.need("repository")?.text()?, &hrx.need("revision")?.text()?)?;
+            self.catalog.add_source(self.named(HRX, &hrx), git, patches, Vec::new())?;
+        }
+        let files = sources.into_iter().enumerate();
+        let (paths, inputs) =
+            files.map(|(n, (name, file))| (TreePath::from_iter([name]), (Role::File(n), file))).unzip();
+        self.catalog.add(self.named("sources", &root.need("downloads")?), Action::Files(paths), inputs)?;
+
+        if let Some(image) = root.get("build_image")? {
+            self.catalog.add(
+                self.named("image", &image),
+                Action::Image(upstream::image(&image.text()?)?),
+                Vec::new(),
+            )?;
+        }
+        root.get("therock")?.map_or(Ok(()), |therock| self.submodules(&therock))
+    }
+
+    /// `routes` are the ways from a directory of patches to this one.
+    fn patch(&mut self, name: &Text, hash: &Json, routes: &[Vec<&str>]) -> Result<Text> {
+        let file_name = name.parse(|path| TreePath::parse(path))?.file_name().map(|name| name.to_string());
+        let urls =
+            self.patch_dirs.iter().flat_map(|dir| routes.iter().map(|route| upstream::follow(dir, route).into()));
+        let download =
+            Download { urls: urls.collect(), file_name: file_name.unwrap_or_default(), ..Download::default() };
+        let pin = upstream::pin(Some(&hash.text()?), None, &hash.at(), &download)?;
+        self.catalog.add(self.head("patches/", name, hash)?, Action::Fetch { pin, download }, Vec::new())
+    }
+
+    /// Returns the file's name, and the derivation that is the file.
+    fn download(&mut self, key: &Text, entry: &Json, patches: Vec<Patch>) -> Result<(Name, Text)> {
+        let head = self.head("", key, entry)?;
+        let url = entry.need("url")?.text()?;
+        let mut download = upstream::download(std::slice::from_ref(&url), &head.at)?;
+        let published_as = download.file_name.clone();
+        let file_name = entry.get_text("archive")?.unwrap_or_else(|| url.with(&published_as));
+        download.file_name.clone_from(&file_name.text);
+        let fetch = Action::Fetch { pin: pin(entry, &download)?, download };
+
+        let archive = ARCHIVES.iter().find(|(ending, _)| file_name.text.to_ascii_lowercase().ends_with(ending));
+        let unpack = match (self.import.strip.get(&key.text), archive) {
+            (Some(&strip), _) => Some(Unpack { strip, format: Format::Auto }),
+            _ if therock::is_artifact(&published_as) => Some(Unpack { strip: 0, format: Format::TheRock }),
+            (None, archive) => archive.map(|&(_, strip)| Unpack { strip, format: Format::Auto }),
+        };
+        let file = match unpack {
+            None if patches.is_empty() => self.catalog.add(head, fetch, Vec::new())?,
+            unpack => {
+                let file = key.with(head.part("archive").name);
+                let tree = Tree::Unpacked { archive: fetch.into(), unpack: unpack.unwrap_or_default() };
+                let name = self.catalog.add_source(head, tree, patches, Vec::new())?.text;
+                if let Some(stem) = ARCHIVES.iter().find_map(|(ending, _)| name.strip_suffix(ending)) {
+                    self.catalog.alias(stem.into(), &name);
+                    self.catalog.alias(format!("{stem}/archive"), &file.text);
+                }
+                file
+            }
+        };
+        Ok((file_name.parse(|name| Name::new(name))?, file))
+    }
+
+    fn submodules(&mut self, therock: &Json) -> Result<()> {
+        for entry in therock.items("submodules")? {
+            // TheRock lists a submodule that its run did not check out, with no commit.
+            let Some(rev) = entry.get_text("pin_sha")? else { continue };
+            let head = self.head("submodules/", &entry.need("submodule_name")?.text()?, &entry)?;
+            let tree = git(&entry.need("submodule_url")?.text()?, &rev)?;
+            let mut patches = Vec::new();
+            for path in entry.items("patches")? {
+                let path = path.text()?;
+                patches.push(Patch::within(
+                    path.with(self.therock_tree(therock)?),
+                    path.parse(|path| TreePath::parse(path))?,
+                ));
+            }
+            self.catalog.add_source(head, tree, patches, Vec::new())?;
+        }
+        Ok(())
+    }
+
+    /// TheRock's own source: the manifest's download of it, or else its commit.
+    fn therock_tree(&mut self, therock: &Json) -> Result<String> {
+        let [download, commit] = [THEROCK, "therock"].map(|name| self.named(name, therock));
+        if let Some(found) = [&download, &commit].into_iter().find(|head| self.catalog.get(&head.name).is_some()) {
+            return Ok(found.name.clone());
+        }
+        let rev = therock.need("the_rock_commit")?.text()?;
+        let tree = git(&rev.with(THEROCK_REPOSITORY), &rev)?;
+        Ok(self.catalog.add_source(commit, tree, Vec::new(), Vec::new())?.text)
+    }
+}
+
+fn git(url: &Text, rev: &Text) -> Result<Tree> {
+    let git = Git { url: url.text.clone(), rev: upstream::commit(rev, &url.text)?, submodules: Submodules::None };
+    Ok(Tree::Whole(Action::Git(git).into(), Vec::new()))
+}
+
+/// The entry's own hash together with upstream's.
+fn pin(entry: &Json, download: &Download) -> Result<crate::derivation::Pin> {
+    let mut hashes = [("sha256", entry.get_text("sha256")?), ("sha512", entry.get_text("sha512")?)];
+    for (algorithm, hash) in entry.entries("upstream_hash")? {
+        let Some((name, own)) = hashes.iter_mut().find(|(name, _)| algorithm.text.eq_ignore_ascii_case(name)) else {
+            return Err((algorithm.at.error(format!("drv cannot check a hash of the kind `{}`", algorithm.text)))
+                .with_hint("give `sha256` or `sha512` instead"));
+        };
+        let hash = hash.text()?;
+        if let Some(own) = own.replace(hash.clone()).filter(|own| own.text != hash.text) {
+            let error =
+                entry.at().error(format!("`{name}` and `upstream_hash.{name}` differ, so no file can meet both"));
+            return Err(
+                error.with_hint(format!("one is `{}` and the other `{}`; correct the wrong one", own.text, hash.text))
+            );
+        }
+    }
+    let [(_, sha256), (_, sha512)] = hashes;
+    upstream::pin(sha256.as_ref(), sha512.as_ref(), &entry.at(), download)
+}

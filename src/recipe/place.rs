@@ -1,0 +1,107 @@
+//! Where a recipe's files lie: on disk, or embedded in the binary.
+
+use std::fmt;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use include_dir::{DirEntry, include_dir};
+
+use crate::limit;
+
+static BUILT_IN: include_dir::Dir = include_dir!("$CARGO_MANIFEST_DIR/derivations");
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Disk(PathBuf),
+    /// Relative to the built-in recipes' directory.
+    BuiltIn(PathBuf),
+}
+
+impl Place {
+    pub fn built_in() -> Self {
+        Self::BuiltIn(PathBuf::new())
+    }
+
+    pub fn path(&self) -> &Path {
+        let (Self::Disk(path) | Self::BuiltIn(path)) = self;
+        path
+    }
+
+    pub fn join(&self, relative: impl AsRef<Path>) -> Self {
+        let mut path = self.path().to_owned();
+        for part in relative.as_ref().components() {
+            match part {
+                Component::CurDir => {}
+                // On disk only the kernel knows where `..` leads, since a symlink may come before it.
+                Component::ParentDir if matches!(self, Self::BuiltIn(_)) && path.pop() => {}
+                part => path.push(part),
+            }
+        }
+        match self {
+            Self::Disk(_) if path.as_os_str().is_empty() => Self::Disk(".".into()),
+            Self::Disk(_) => Self::Disk(path),
+            Self::BuiltIn(_) => Self::BuiltIn(path),
+        }
+    }
+
+    pub fn parent(&self) -> Self {
+        let parent = self.path().parent().unwrap_or(self.path()).to_owned();
+        if let Self::Disk(_) = self { Self::Disk(parent) } else { Self::BuiltIn(parent) }
+    }
+
+    pub fn is_dir(&self) -> bool {
+        match self {
+            Self::Disk(path) => path.is_dir(),
+            Self::BuiltIn(path) => path.as_os_str().is_empty() || BUILT_IN.get_dir(path).is_some(),
+        }
+    }
+
+    pub fn has_extension(&self, wanted: &str) -> bool {
+        self.path().extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+    }
+
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Disk(path) => limit::RECIPE_SIZE.read(std::fs::File::open(path)?),
+            Self::BuiltIn(path) => Ok(BUILT_IN.get_file(path).ok_or(io::ErrorKind::NotFound)?.contents().into()),
+        }
+    }
+
+    /// This directory's `*.toml`, in order. Hidden ones are editors' and macOS's leavings.
+    pub fn recipes(&self) -> io::Result<Vec<Self>> {
+        let mut paths: Vec<PathBuf> = match self {
+            Self::Disk(dir) => std::fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
+            Self::BuiltIn(dir) => {
+                BUILT_IN.get_dir(dir).unwrap_or(&BUILT_IN).files().map(|file| file.path().into()).collect()
+            }
+        };
+        paths.sort();
+        let names = paths.iter().filter_map(|path| path.file_name());
+        let places = names.filter(|name| !name.as_encoded_bytes().starts_with(b".")).map(|name| self.join(name));
+        Ok(places.filter(|place| place.has_extension("toml") && !place.is_dir()).collect())
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Disk(path) => path.display().fmt(f),
+            Self::BuiltIn(path) => write!(f, "<built-in>/{}", path.display()),
+        }
+    }
+}
+
+/// Each built-in file at or below `under`, with its path from there.
+pub fn built_in_files(under: &Path) -> Vec<(&'static Path, &'static [u8])> {
+    let (mut files, mut pending) = (Vec::new(), Vec::from_iter(BUILT_IN.entries()));
+    while let Some(entry) = pending.pop() {
+        match entry {
+            DirEntry::Dir(dir) => pending.extend(dir.entries()),
+            DirEntry::File(file) => {
+                files.extend(file.path().strip_prefix(under).ok().map(|path| (path, file.contents())));
+            }
+        }
+    }
+    files.sort();
+    files
+}
