@@ -42,6 +42,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// What a shell would exit with, if the fault is that a command could not be started.
+    pub fn command_status(&self) -> Option<u8> {
+        let Self::Refused(Refusal { stage: Stage::Start | Stage::Command, errno, .. }) = self else { return None };
+        Some(if *errno == Errno::ENOENT as i32 { 127 } else { 126 })
+    }
+
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Refused(refusal) => return refusal.remedy(&sysctl),
@@ -92,7 +98,11 @@ pub enum Stage {
     Namespaces,
     Mounts,
     Filter,
+    /// Starting a program of the toolchain.
     Start,
+    /// Starting a program of the user's.
+    Command,
+    Directory,
 }
 
 /// A system call that failed in a helper process.
@@ -139,6 +149,8 @@ impl Refusal {
             (Namespaces, EINVAL) => "this kernel lacks a kind of namespace; drv needs one built with `CONFIG_USER_NS`",
             (Filter, EINVAL | ENOSYS) => "drv needs a kernel built with `CONFIG_SECCOMP_FILTER`",
             (Start, ENOENT) => "the toolchain lacks that program, or the dynamic loader that it names",
+            (Command, ENOENT) => "it is not in the closure's `bin` or on `PATH`, or its interpreter is missing",
+            (Directory, _) => "run drv from a directory that neither the prefix nor the toolchain hides",
             (Start, E2BIG) => "a variable holds at most 128 KiB; pass a larger value as a file, in `inputs`",
             _ => return None,
         };

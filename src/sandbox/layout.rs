@@ -90,6 +90,10 @@ impl Layout {
         Ok(())
     }
 
+    pub fn base_has(&self, path: &Path) -> bool {
+        self.in_base(&self.resolve(path)).is_some_and(|below| below.exists())
+    }
+
     /// The absolute path to which `path` leads, with the base's symlinks read as they will be inside.
     fn resolve(&self, path: &Path) -> PathBuf {
         let mut links_left = MAX_SYMLINKS;

@@ -14,22 +14,29 @@ mod memory;
 mod mounts;
 mod run;
 mod scratch;
+mod session;
 mod shuffle;
 mod slots;
 mod spec;
+mod visit;
 mod wire;
 
 pub use error::Error;
 pub use memory::memory_available;
 pub use run::{Usage, probe, run};
+pub use session::Session;
 pub use slots::{Held, Slots};
-pub use spec::{Mount, Spec};
+pub use spec::{Mount, SCRIPT, Spec};
+pub use visit::Visit;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Never returns in a process that drv started as a helper. Namespaces need it to come before any thread.
 pub fn early_main() {
-    if std::env::args_os().next().is_some_and(|name| name == launcher::NAME) {
-        std::process::exit(launcher::serve().is_err().into());
-    }
+    let served = match std::env::args_os().next() {
+        Some(name) if name == launcher::NAME => launcher::serve(),
+        Some(name) if name == visit::NAME => visit::serve(),
+        _ => return,
+    };
+    std::process::exit(served.is_err().into());
 }

@@ -95,9 +95,11 @@ fn make(layout: &Layout, place: &Path, inherited: Option<Source>) -> Result<(), 
         return fill(layout, place, source.filter(|_| is_dir));
     }
     match (&layout.content, source) {
-        (_, Some((link, _))) if kind.is_some_and(|kind| kind.is_symlink()) => {
+        (_, Some((link, _))) if kind.as_ref().is_some_and(|kind| kind.is_symlink()) => {
             fs::read_link(link).and_then(|target| make_symlink(target.as_ref(), place))
         }
+        // Such as a dead network mount, which should not keep a command from running.
+        (_, Some((_, Access::Host))) if kind.is_none() => Ok(()),
         (_, Some(source)) => make_file("", place).and_then(|()| bind(source, place)),
         (Content::File(text), _) => make_file(text, place),
         (Content::Symlink(target), _) => make_symlink(target, place),
