@@ -103,20 +103,28 @@ impl Watch {
 
     /// Counts what is read through it, and fails once the work should stop.
     pub fn reader<R: Read>(&self, inner: R) -> Watched<R> {
-        Watched { inner, watch: self.clone() }
+        Watched { inner, watch: self.clone(), counted: true }
+    }
+
+    /// The same without the count, for bytes that are counted elsewhere.
+    pub fn stoppable<R: Read>(&self, inner: R) -> Watched<R> {
+        Watched { counted: false, ..self.reader(inner) }
     }
 }
 
 pub struct Watched<R> {
     inner: R,
     watch: Watch,
+    counted: bool,
 }
 
 impl<R: Read> Read for Watched<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.watch.check()?;
         let count = self.inner.read(buffer)?;
-        self.watch.advance(count as u64);
+        if self.counted {
+            self.watch.advance(count as u64);
+        }
         Ok(count)
     }
 }

@@ -1,0 +1,64 @@
+//! The queries on records, and on what else is known of past runs.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use rusqlite::params;
+use rusqlite::types::FromSqlError;
+
+use super::Index;
+use crate::store::{Cost, Record, Result};
+use crate::tree::{Hash, encoding};
+
+pub(super) fn read_record(row: &rusqlite::Row) -> rusqlite::Result<Record> {
+    Ok(Record {
+        key: row.get(0)?,
+        object: row.get(1)?,
+        name: row.get(2)?,
+        built_here: row.get(3)?,
+        signatures: encoding::decode(row.get_ref(4)?.as_blob()?).map_err(FromSqlError::other)?,
+    })
+}
+
+impl Index {
+    pub fn records(&self, key: &Hash) -> Result<Vec<Record>> {
+        self.query("SELECT * FROM record WHERE key = ? ORDER BY rowid", [key], read_record)
+    }
+
+    pub fn records_named(&self, name: &str) -> Result<Vec<Record>> {
+        self.query("SELECT * FROM record WHERE name = ? ORDER BY rowid", [name], read_record)
+    }
+
+    pub fn put_record(&self, record: &Record) -> Result<()> {
+        self.execute(
+            "INSERT INTO record VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT DO UPDATE SET name = ?3, built_here = ?4, signatures = ?5",
+            params![record.key, record.object, record.name, record.built_here, encoding::encode(&record.signatures)],
+        )
+    }
+
+    pub fn witnesses(&self, key: &Hash) -> Result<Vec<Hash>> {
+        self.query("SELECT url FROM witness WHERE key = ?", [key], |row| row.get(0))
+    }
+
+    pub fn add_witness(&self, key: &Hash, url: &Hash) -> Result<()> {
+        self.execute("INSERT OR IGNORE INTO witness VALUES (?, ?)", [key, url])
+    }
+
+    pub fn costs(&self) -> Result<HashMap<String, Cost>> {
+        let costs = self.query("SELECT name, millis, peak_memory FROM cost", [], |row| {
+            let [millis, peak_memory] = [row.get::<_, i64>(1)? as u64, row.get::<_, i64>(2)? as u64];
+            Ok((row.get(0)?, Cost { duration: Duration::from_millis(millis), peak_memory }))
+        });
+        Ok(costs?.into_iter().collect())
+    }
+
+    pub fn put_costs(&self, costs: &[(&str, Cost)]) -> Result<()> {
+        self.transaction(|db| {
+            let mut put = db.prepare("REPLACE INTO cost VALUES (?, ?, ?)")?;
+            costs.iter().try_for_each(|(name, cost)| {
+                put.execute(params![name, cost.duration.as_millis() as i64, cost.peak_memory as i64]).map(drop)
+            })
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Records: "this derivation, given these input objects, gave this object".
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Result, Store, disk};
+use crate::tree::{Hash, encoding};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub key: Hash,
+    pub object: Hash,
+    /// The derivation's name when this was made. A label: it is not signed.
+    pub name: String,
+    /// Otherwise it came from a cache, and counts only while one of its signers is trusted.
+    pub built_here: bool,
+    pub signatures: Vec<Signature>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signature {
+    /// The public key, as `--trust` takes it.
+    pub signer: String,
+    pub bytes: Vec<u8>,
+}
+
+/// What a run of a derivation took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    pub duration: Duration,
+    pub peak_memory: u64,
+}
+
+impl Record {
+    pub fn built(key: Hash, object: Hash, name: &str) -> Self {
+        Self { key, object, name: name.into(), built_here: true, signatures: Vec::new() }
+    }
+
+    pub fn signed_bytes(&self) -> Vec<u8> {
+        encoding::encode(&("drv record 1", self.key, self.object))
+    }
+}
+
+impl Store {
+    /// All that is known of a key, oldest first, trusted or not.
+    pub fn records(&self, key: &Hash) -> Result<Vec<Record>> {
+        self.index.records(key)
+    }
+
+    /// The records made under a derivation's name, oldest first.
+    pub fn records_named(&self, name: &str) -> Result<Vec<Record>> {
+        self.index.records_named(name)
+    }
+
+    /// Adds a record, or adds its signatures to those known. Returns the record as it now stands.
+    pub fn add_record(&self, mut record: Record) -> Result<Record> {
+        let _lock = self.lock_entry(&Hash::of(&record.signed_bytes()))?;
+        if let Some(known) = self.records(&record.key)?.into_iter().find(|known| known.object == record.object) {
+            record.built_here |= known.built_here;
+            record.signatures.retain(|new| known.signatures.iter().all(|old| old.signer != new.signer));
+            record.signatures.splice(..0, known.signatures.iter().cloned());
+            if record == known {
+                return Ok(record);
+            }
+        }
+        self.write_file(&self.record_path(&record), &disk::checksummed(&record))?;
+        self.index.put_record(&record)?;
+        Ok(record)
+    }
+
+    pub(super) fn record_path(&self, record: &Record) -> PathBuf {
+        self.dir.join(format!("records/{}-{}", record.key.short(), record.object.short()))
+    }
+
+    /// Whether a download's pin has been met, but by none of these URLs. Then they may be a new version's, beside a
+    /// hash that someone forgot to change.
+    pub fn urls_are_untried(&self, key: &Hash, urls: &[String]) -> Result<bool> {
+        let witnesses = self.index.witnesses(key)?;
+        Ok(!witnesses.is_empty() && !urls.iter().any(|url| witnesses.contains(&Hash::of(url.as_bytes()))))
+    }
+
+    pub fn note_urls(&self, key: &Hash, urls: &[String]) -> Result<()> {
+        urls.iter().try_for_each(|url| self.index.add_witness(key, &Hash::of(url.as_bytes())))
+    }
+
+    /// By derivation name, which outlasts a change to the recipe.
+    pub fn costs(&self) -> Result<HashMap<String, Cost>> {
+        self.index.costs()
+    }
+
+    pub fn note_costs(&self, costs: &[(&str, Cost)]) -> Result<()> {
+        if costs.is_empty() { Ok(()) } else { self.index.put_costs(costs) }
+    }
+}
