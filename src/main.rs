@@ -14,6 +14,8 @@ mod recipe;
 mod sandbox;
 mod store;
 mod tree;
+#[cfg(test)]
+mod trial;
 mod watch;
 
 fn main() {}

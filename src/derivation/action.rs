@@ -28,6 +28,8 @@ pub enum Action {
     Unpack(Unpack),
     /// A file or directory of [`Base`](super::Role::Base).
     Select(TreePath),
+    /// A directory that has each [`File`](super::Role::File) at its path.
+    Files(Vec<TreePath>),
     /// The patches as one tree, with a `series` file for their order. Takes one [`Patch`](super::Role::Patch) each.
     Patches(Vec<PatchFile>),
     /// Applies [`Patches`](super::Role::Patches) to [`Base`](super::Role::Base).
@@ -52,6 +54,7 @@ impl Action {
             Self::Local(_) => "path",
             Self::Unpack(_) => "unpack",
             Self::Select(_) => "select",
+            Self::Files(_) => "files",
             Self::Patches(_) => "patches",
             Self::Patch => "patch",
             Self::Toolchain => "toolchain",
@@ -140,8 +143,8 @@ pub struct Image {
 pub struct Local {
     pub path: PathBuf,
     pub tree: Node,
-    /// The bytes of a file that is embedded in the binary, and so lies at no path.
-    pub embedded: Option<&'static [u8]>,
+    /// The bytes of each file, in the order of a walk, when they are embedded in the binary and so lie at no path.
+    pub embedded: Option<Vec<Vec<u8>>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -70,6 +70,8 @@ pub enum Role {
     Patches,
     /// What holds a set's patch, by position.
     Patch(usize),
+    /// One of a directory's files, by position.
+    File(usize),
     /// A toolchain's package, by position.
     Package(usize),
     Toolchain,
@@ -92,6 +94,7 @@ impl fmt::Display for Role {
             Self::Base => f.write_str("base"),
             Self::Patches => f.write_str("patches"),
             Self::Patch(position) => write!(f, "patch.{position}"),
+            Self::File(position) => write!(f, "file.{position}"),
             Self::Package(position) => write!(f, "package.{position}"),
             Self::Toolchain => f.write_str("toolchain"),
             Self::Input(key) => write!(f, "inputs.{key}"),

@@ -97,6 +97,7 @@ fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
         Action::Local(local) => all.text("tree_hash", local.tree.hash()),
         Action::Unpack(unpack) => all.unpack(unpack),
         Action::Select(path) => all.text("path", path),
+        Action::Files(paths) => all.list("paths", paths),
         Action::Patches(patches) => {
             all.list("names", patches.iter().map(|patch| &patch.name));
             all.list("paths", patches.iter().map(|patch| &patch.path));

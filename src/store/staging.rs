@@ -117,11 +117,11 @@ impl Store {
     pub fn import(&self, local: &Local, watch: &Watch) -> Result<Staged> {
         let staging = self.staging(watch)?;
         watch.begin(0, local.tree.totals().bytes);
-        local.tree.files().par_iter().try_for_each(|(path, file)| -> Result<()> {
+        local.tree.files().par_iter().enumerate().try_for_each(|(nth, (path, file))| -> Result<()> {
             if !staging.reuse(path, file)? {
                 let origin = below(&local.path, path);
-                let copy = match local.embedded {
-                    Some(mut bytes) => staging.write(path, file.executable, &mut bytes)?,
+                let copy = match &local.embedded {
+                    Some(contents) => staging.write(path, file.executable, &mut &contents[nth][..])?,
                     None => staging.write(path, file.executable, &mut fs::File::open(&origin)?)?,
                 };
                 if copy != *file {
