@@ -1,1 +1,21 @@
-//! The `cache` layer.
+//! Binary caches: static files through which stores share objects and signed records. See `docs/cache-format.md`.
+
+mod ahead;
+mod audit;
+mod backend;
+mod cut;
+mod error;
+mod fence;
+mod format;
+mod key;
+mod lookup;
+mod nearby;
+mod pack;
+mod pull;
+mod push;
+
+pub use backend::check_url;
+pub use error::{Error, Result};
+pub use key::{PublicKey, SecretKey};
+pub use lookup::{Caches, Remote};
+pub use push::{Pushed, Pusher};

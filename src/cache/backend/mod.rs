@@ -1,0 +1,135 @@
+//! Where a cache's files lie: a directory, a web server or an S3 bucket.
+
+mod directory;
+mod s3;
+mod web;
+
+pub use directory::Directory;
+
+use std::ops::Range;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::format::{self, Manifest};
+use super::{Error, PublicKey, Result};
+use crate::http::{self, Client};
+use crate::watch::Watch;
+use web::{Site, Web};
+
+/// Goes only to the cache that is being written to, never to those that are merely read.
+pub const TOKEN_VARIABLE: &str = "DRV_PUSH_TOKEN";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub key: String,
+    pub size: u64,
+    /// By the cache's own clock, in milliseconds since 1970.
+    pub modified: Option<u64>,
+}
+
+/// A file's contents, and when it was written.
+pub struct Dated<T> {
+    pub value: T,
+    pub modified: Option<u64>,
+}
+
+/// A file appears whole or not at all, and is seen by whoever asks after it was written. `None` is an absent one.
+pub trait Backend: Send + Sync {
+    /// A whole file of at most [`crate::limit::REPLY_SIZE`].
+    fn read(&self, key: &str, watch: &Watch) -> Result<Option<Dated<Vec<u8>>>>;
+
+    /// Gives less than `range` only if the file ends first.
+    fn read_range(&self, key: &str, range: Range<u64>, watch: &Watch) -> Result<Option<Vec<u8>>>;
+
+    fn stat(&self, key: &str, watch: &Watch) -> Result<Option<Entry>>;
+
+    fn write(&self, key: &str, bytes: Vec<u8>, watch: &Watch) -> Result<()>;
+
+    fn delete(&self, key: &str, watch: &Watch) -> Result<()>;
+
+    /// Every file that [`format::is_key`] accepts. Only upkeep needs this.
+    fn list(&self, watch: &Watch) -> Result<Vec<Entry>>;
+
+    /// The latest refusal that was taken for an absent file, as a bucket without list rights gives.
+    fn take_refusal(&self) -> Option<Error> {
+        None
+    }
+}
+
+impl dyn Backend + '_ {
+    pub fn manifest(&self, key: &str, watch: &Watch) -> Result<Option<Dated<Manifest>>> {
+        let Some(Dated { value, modified }) = self.read(key, watch)? else { return Ok(None) };
+        Ok(Some(Dated { value: Manifest::unseal(key, &value)?, modified }))
+    }
+
+    pub fn signers(&self, watch: &Watch) -> Result<Option<Vec<PublicKey>>> {
+        Ok(self.read(format::SIGNERS, watch)?.map(|file| format::parse_signers(&file.value)))
+    }
+}
+
+fn dated(time: Option<SystemTime>) -> Option<u64> {
+    time.map(format::millis)
+}
+
+/// A reader has somewhere else to turn and gives up soon. A writer has not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Reader,
+    Writer,
+}
+
+enum Location {
+    Directory(Directory),
+    Server(Url),
+    Bucket(s3::Address),
+}
+
+fn locate(text: &str) -> Result<Location> {
+    let bad = |why: String| Error::Url { url: http::redact(text.trim()), why };
+    let text = text.trim();
+    if text.starts_with('/') {
+        return Ok(Location::Directory(Directory::new(text.into())));
+    }
+    let url = Url::parse(text).map_err(|error| match error {
+        url::ParseError::RelativeUrlWithoutBase => bad("it has no scheme, and is no absolute path".into()),
+        error => bad(error.to_string()),
+    })?;
+    match url.scheme() {
+        "s3" => s3::Address::parse(&url).map(Location::Bucket).map_err(bad),
+        _ if url.query().or(url.fragment()).is_some() => Err(bad("write `?` as `%3F` and `#` as `%23`".into())),
+        "file" => match url.to_file_path() {
+            Ok(path) => Ok(Location::Directory(Directory::new(path))),
+            Err(()) => Err(bad("`file://` takes an absolute path, which makes three slashes".into())),
+        },
+        "http" | "https" => Ok(Location::Server(url)),
+        scheme => Err(bad(format!("`{scheme}:` is not `file:`, `http:`, `https:` or `s3:`"))),
+    }
+}
+
+pub fn check_url(url: &str) -> Result<()> {
+    locate(url).map(drop)
+}
+
+/// Sends nothing yet.
+pub fn open(url: &str, role: Role, client: &Client) -> Result<Box<dyn Backend>> {
+    let site = match locate(url)? {
+        Location::Directory(directory) => return Ok(Box::new(directory)),
+        Location::Server(base) => {
+            Site::Server { base, token: variable(TOKEN_VARIABLE).filter(|_| role == Role::Writer) }
+        }
+        Location::Bucket(address) => Site::Bucket(Box::new(address.resolve(variable)?)),
+    };
+    Ok(Box::new(Web::new(site, role, client.clone())))
+}
+
+/// CI systems set a secret that a job may not see to the empty string.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// Whether reaching the cache takes no network.
+pub fn is_local(url: &str) -> Result<bool> {
+    Ok(matches!(locate(url)?, Location::Directory(_)))
+}

@@ -1,0 +1,203 @@
+//! An object as chunks: its listing, and then its distinct files, the small ones together and the large ones cut up.
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use fastcdc::v2020::StreamCDC;
+use fs_err as fs;
+use fs_err::os::unix::fs::FileExt;
+use rayon::prelude::*;
+
+use super::Result;
+use super::format::Chunk;
+use crate::store::{self, Object, Store};
+use crate::tree::{File, Hash, Node, TreePath};
+use crate::watch::Watch;
+
+/// Files below this size come first. That is part of the format; how they are then cut is not.
+const SMALL: usize = 256 << 10;
+/// FastCDC's least, normal and greatest size. The mean is near 700 KiB, where zstd loses about 5% to one long stream.
+const SIZES: [usize; 3] = [256 << 10, 512 << 10, 2 << 20];
+
+/// The files whose bytes, end to end, are an object's contents.
+pub fn files_in_order(tree: &Node) -> Vec<(TreePath, File)> {
+    let mut seen = HashSet::from([(Hash::of(b""), 0)]);
+    let mut files = tree.files();
+    files.retain(|(_, file)| seen.insert((file.hash, file.size)));
+    files.sort_by_key(|(_, file)| file.size >= SMALL as u64);
+    files
+}
+
+/// One chunk with the whole files that it holds, or one file with the chunks that it is cut into.
+pub struct Run {
+    pub files: Range<usize>,
+    pub chunks: Range<usize>,
+}
+
+/// Lines chunks up with files, or gives `None` if their sizes do not fit.
+pub fn runs<'a>(files: &[(TreePath, File)], chunks: impl Iterator<Item = &'a Chunk>) -> Option<Vec<Run>> {
+    let sizes: Vec<u64> = chunks.map(|chunk| chunk.size.into()).collect();
+    let (mut runs, mut file, mut chunk) = (Vec::new(), 0, 0);
+    while file < files.len() {
+        let (mut run, mut in_files, mut in_chunks) = (Run { files: file..file, chunks: chunk..chunk }, 0u64, 0);
+        while run.chunks.is_empty() || in_files != in_chunks {
+            if in_files < in_chunks {
+                in_files = in_files.checked_add(files.get(run.files.end)?.1.size)?;
+                run.files.end += 1;
+            } else {
+                in_chunks += sizes.get(run.chunks.end)?;
+                run.chunks.end += 1;
+            }
+        }
+        (file, chunk) = (run.files.end, run.chunks.end);
+        runs.push(Some(run).filter(|run| run.files.len() == 1 || run.chunks.len() == 1)?);
+    }
+    (chunk == sizes.len()).then_some(runs)
+}
+
+/// Each chunk with its offset, when they lie end to end.
+pub fn with_offsets(chunks: impl IntoIterator<Item = Chunk>) -> impl Iterator<Item = (u64, Chunk)> {
+    chunks.into_iter().scan(0, |end, chunk| Some((std::mem::replace(end, *end + u64::from(chunk.size)), chunk)))
+}
+
+/// Cuts a stream where its contents say, so that an insertion moves no other cut. Gives the hash of it all too.
+fn cut_stream(reader: impl Read, watch: &Watch) -> Result<(Vec<Chunk>, Hash)> {
+    let (mut chunks, mut whole) = (Vec::new(), blake3::Hasher::new());
+    for piece in StreamCDC::new(reader, SIZES[0], SIZES[1], SIZES[2]) {
+        watch.check()?;
+        let bytes = piece.map_err(io::Error::from)?.data;
+        whole.update(&bytes);
+        chunks.push(Chunk::of(&bytes));
+    }
+    Ok((chunks, whole.finalize().into()))
+}
+
+/// Groups small files by their hashes, so that a changed file changes one group. A large file stands alone.
+fn groups(files: &[(TreePath, File)]) -> Vec<&[(TreePath, File)]> {
+    let mut weight = 0;
+    let together = |(_, file): &(TreePath, File), (_, next): &(TreePath, File)| {
+        // Tiny files count for more than their bytes, or a group of them would keep one core busy for long.
+        let own = file.size.max(512);
+        let dice = u32::from_le_bytes(std::array::from_fn(|index| file.hash.0[index])) as usize % SIZES[1];
+        weight += own;
+        let ends = next.size >= SMALL as u64
+            || weight >= (SIZES[2] - SMALL) as u64
+            || (weight >= SIZES[0] as u64 && (dice as u64) < own);
+        weight *= u64::from(!ends);
+        !ends
+    };
+    files.chunk_by(together).collect()
+}
+
+pub fn path_in(root: &Path, path: &TreePath) -> PathBuf {
+    if path.is_root() { root.into() } else { root.join(path.as_path()) }
+}
+
+/// A chunk of a large file, checked.
+pub fn read_slice(path: &Path, offset: u64, chunk: &Chunk) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; chunk.size as usize];
+    let read = fs::File::open(path)?.read_exact_at(&mut bytes, offset);
+    if read.is_ok() && Chunk::of(&bytes) == *chunk { Ok(bytes) } else { Err(store::Error::Damaged(path.into()).into()) }
+}
+
+/// An object's chunks.
+pub struct Cut {
+    pub tree: Hash,
+    pub listing: Vec<Chunk>,
+    pub contents: Vec<Chunk>,
+}
+
+impl Cut {
+    pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.listing.iter().chain(&self.contents)
+    }
+}
+
+/// Where a chunk's bytes lie in a [`Material`].
+pub enum Origin {
+    Listing(u64),
+    Files(Range<usize>),
+    Slice { file: usize, offset: u64 },
+}
+
+/// A stored object's bytes. Each is checked as it is read, so damage never travels on.
+pub struct Material {
+    root: PathBuf,
+    tree: Hash,
+    listing: Vec<u8>,
+    pub files: Vec<(TreePath, File)>,
+}
+
+impl Material {
+    pub fn load(store: &Store, object: &Object) -> Result<Self> {
+        let tree = store.listing(&object.hash)?;
+        Ok(Self {
+            root: object.path.clone(),
+            tree: tree.hash(),
+            listing: tree.to_listing(),
+            files: files_in_order(&tree),
+        })
+    }
+
+    pub fn cut(&self, watch: &Watch) -> Result<Cut> {
+        let contents = groups(&self.files).into_par_iter().with_max_len(1).map(|group| match group {
+            [(path, file)] if file.size >= SMALL as u64 => {
+                let path = path_in(&self.root, path);
+                let (chunks, hash) = cut_stream(open(&path)?, watch)?;
+                if hash == file.hash { Ok(chunks) } else { Err(store::Error::Damaged(path).into()) }
+            }
+            small => watch.check().map_err(Into::into).and_then(|()| Ok(vec![Chunk::of(&self.read_files(small)?)])),
+        });
+        let contents = contents.collect::<Result<Vec<_>>>()?.concat();
+        let listing = match self.listing.len() {
+            ..SMALL => vec![Chunk::of(&self.listing)],
+            _ => cut_stream(self.listing.as_slice(), watch)?.0,
+        };
+        Ok(Cut { tree: self.tree, listing, contents })
+    }
+
+    /// Every chunk of this material's own cut, with where to read it.
+    pub fn origins(&self, cut: &Cut) -> Vec<(Chunk, Origin)> {
+        let listing = with_offsets(cut.listing.iter().copied());
+        let mut origins: Vec<_> = listing.map(|(offset, chunk)| (chunk, Origin::Listing(offset))).collect();
+        for run in runs(&self.files, cut.contents.iter()).expect("a cut fits the files that it was made of") {
+            match cut.contents[run.chunks] {
+                [chunk] => origins.push((chunk, Origin::Files(run.files))),
+                ref slices => origins.extend(
+                    with_offsets(slices.iter().copied())
+                        .map(|(offset, chunk)| (chunk, Origin::Slice { file: run.files.start, offset })),
+                ),
+            }
+        }
+        origins
+    }
+
+    pub fn read(&self, chunk: &Chunk, origin: Origin) -> Result<Vec<u8>> {
+        match origin {
+            Origin::Listing(offset) => Ok(self.listing[offset as usize..][..chunk.size as usize].into()),
+            Origin::Files(files) => self.read_files(&self.files[files]),
+            Origin::Slice { file, offset } => read_slice(&path_in(&self.root, &self.files[file].0), offset, chunk),
+        }
+    }
+
+    fn read_files(&self, files: &[(TreePath, File)]) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(files.iter().map(|(_, file)| file.size as usize).sum::<usize>() + 1);
+        for (path, file) in files {
+            let (path, start) = (path_in(&self.root, path), bytes.len());
+            open(&path)?.take(file.size + 1).read_to_end(&mut bytes)?;
+            if Hash::of(&bytes[start..]) != file.hash {
+                return Err(store::Error::Damaged(path).into());
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+fn open(path: &Path) -> Result<fs::File> {
+    match fs::File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(store::Error::Damaged(path.into()).into()),
+        file => Ok(file?),
+    }
+}

@@ -1,0 +1,117 @@
+//! What can go wrong with a cache, and whose fault it is.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::backend::TOKEN_VARIABLE;
+use crate::limit::Exceeded;
+use crate::watch::Interrupted;
+use crate::{http, store};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
+    #[error("`{url}` is not a cache's URL: {why}")]
+    Url { url: String, why: String },
+    #[error("S3's settings are not usable: {0}")]
+    S3Settings(String),
+    #[error("`{0}` is not a public key")]
+    PublicKey(String),
+    #[error("{origin} is not a secret key{}", if *.is_public { ", but a public one" } else { "" })]
+    SecretKey { origin: String, is_public: bool },
+    #[error("`{0}` cannot name a key")]
+    KeyName(String),
+    #[error("`{}` already exists, and a key is never overwritten", .0.display())]
+    KeyExists(PathBuf),
+    #[error("cannot serve: {0}")]
+    Serve(String),
+
+    /// The cache's directory failed, where [`Error::Io`] is this machine's own trouble.
+    #[error("{0}")]
+    Directory(io::Error),
+    #[error(transparent)]
+    Http(http::Error),
+    #[error("{request} was answered with HTTP {status}{detail}")]
+    Status { request: String, status: u16, detail: String, s3: bool },
+    #[error("it sent a web page in place of `{0}`")]
+    WebPage(String),
+    #[error("`{key}` {why}")]
+    Damaged { key: String, why: String },
+    #[error(transparent)]
+    Limit(#[from] Exceeded),
+    #[error("`{0}` holds no cache")]
+    NoCache(String),
+    #[error("`{0}` does not list its files")]
+    Unlisted(String),
+    #[error("another `drv cache gc` is at work on this cache")]
+    Collecting,
+}
+
+impl From<http::Error> for Error {
+    fn from(error: http::Error) -> Self {
+        match error.cause {
+            http::Cause::Interrupted(stop) => stop.into(),
+            _ => Self::Http(error),
+        }
+    }
+}
+
+impl Error {
+    pub(super) fn damaged(key: &str, why: impl ToString) -> Self {
+        Self::Damaged { key: key.into(), why: why.to_string() }
+    }
+
+    /// Whether one file of the cache is at fault, and the others may be well.
+    pub(super) fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::Limit(_))
+    }
+
+    /// Whether the cache as a whole has failed.
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(
+            self,
+            Self::Directory(_) | Self::Http(_) | Self::Status { .. } | Self::WebPage(_) | Self::S3Settings(_)
+        )
+    }
+
+    pub fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::Store(error) => return error.hint(),
+            Self::Http(error) => return error.hint(),
+            Self::Url { .. } => "write `file:///srv/cache`, `https://cache.example.org` or `s3://bucket/prefix`",
+            Self::PublicKey(_) => "a public key is the `NAME:BASE64` line that `drv key generate` printed",
+            Self::SecretKey { .. } => "a secret key is the file that `drv key generate NAME --out FILE` wrote",
+            Self::KeyName(_) => "use up to 64 letters, digits and `.`, `_`, `-`, `@`, as in `ci.example.org-1`",
+            Self::KeyExists(_) => {
+                "choose another file with `--out`; `drv key public FILE` prints that one's public key"
+            }
+            Self::Status { status: 401 | 403, s3: true, .. } => {
+                "check `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, and their rights to the bucket"
+            }
+            Self::Status { status: 301 | 400 | 404, s3: true, .. } => {
+                "check the bucket's name, and its region and endpoint, as in `s3://bucket?region=eu-west-1`"
+            }
+            Self::Status { status: 401 | 403, .. } => {
+                return Some(format!(
+                    "give the token to write in `{TOKEN_VARIABLE}`; one to read is this host's password in `~/.netrc`"
+                ));
+            }
+            Self::Status { status: 405 | 501, .. } => "this server is read-only; `drv serve --write-token-file` is not",
+            Self::Status { status: 413, .. } => "let the server take uploads of 64 MiB",
+            Self::WebPage(_) => "check the URL, and whether a proxy or a login page stands before it",
+            Self::Damaged { .. } => "`drv cache verify --repair` and another push mend a cache",
+            Self::NoCache(_) => "check the URL; `drv push` makes a cache",
+            Self::Unlisted(_) => "run this on the server's directory, or through `drv serve` or S3",
+            Self::Collecting => "try again when it has ended; one that was killed is forgotten after two minutes",
+            _ => return None,
+        };
+        Some(hint.into())
+    }
+}

@@ -1,0 +1,237 @@
+//! The files of a cache: where each lies and what it holds. Decoding checks all that one file can say of itself.
+
+use std::io::{Read, Write};
+use std::ops::Range;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use data_encoding::BASE32_DNSSEC;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, PublicKey, Result};
+use crate::limit;
+use crate::store::{Record, Signature};
+use crate::tree::{Hash, encoding};
+
+pub const ROOT: &str = "v1/";
+pub const RECORDS: &str = "v1/records/";
+pub const OBJECTS: &str = "v1/objects/";
+pub const PACKS: &str = "v1/packs/";
+pub const SIMILAR: &str = "v1/similar/";
+/// Where a directory's files are written before they are renamed into place.
+pub const TEMPORARY: &str = "v1/tmp/";
+pub const SIGNERS: &str = "v1/signers";
+pub const FENCE: &str = "v1/collection";
+
+pub const LARGEST_CHUNK: u32 = 4 << 20;
+pub const LARGEST_PACK: u32 = 64 << 20;
+/// zstd adds a few bytes a block to what it cannot compress.
+const LARGEST_FRAME: u32 = LARGEST_CHUNK + (64 << 10);
+
+/// Whether a cache may have a file here. No such path can lead out of its directory.
+pub fn is_key(key: &str) -> bool {
+    let is_name = |name: &str| (1..=64).contains(&name.len()) && name.bytes().all(|c| c.is_ascii_alphanumeric());
+    let record = key.strip_prefix(RECORDS).and_then(|rest| rest.split_once('/'));
+    matches!(key, SIGNERS | FENCE)
+        || record.is_some_and(|(key, signer)| is_name(key) && is_name(signer))
+        || [OBJECTS, PACKS, SIMILAR, TEMPORARY].iter().any(|dir| key.strip_prefix(dir).is_some_and(is_name))
+}
+
+/// What a store path's `HASH` stands for.
+pub type Short = [u8; 20];
+
+pub fn short(hash: &Hash) -> Short {
+    std::array::from_fn(|index| hash.0[index])
+}
+
+pub fn object_key(short: &Short) -> String {
+    format!("{OBJECTS}{}", BASE32_DNSSEC.encode(short))
+}
+
+pub fn record_key(key: &Hash, signer: &PublicKey) -> String {
+    format!("{RECORDS}{key}/{}", signer.id())
+}
+
+/// Milliseconds since 1970.
+pub fn millis(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+/// A value's encoding as one zstd frame with a checksum.
+pub fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
+    let bytes = encoding::encode(value);
+    limit::REPLY_SIZE.check(bytes.len() as u64)?;
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
+    encoder.include_checksum(true)?;
+    encoder.set_pledged_src_size(Some(bytes.len() as u64))?;
+    encoder.write_all(&bytes)?;
+    Ok(encoder.finish()?)
+}
+
+pub fn unseal<T: DeserializeOwned>(key: &str, sealed: &[u8]) -> Result<T> {
+    let mut bytes = Vec::new();
+    let mut decoder = zstd::Decoder::with_buffer(sealed)?.take(limit::REPLY_SIZE.get().saturating_add(1));
+    decoder.read_to_end(&mut bytes).map_err(|error| Error::damaged(key, format!("is damaged: {error}")))?;
+    limit::REPLY_SIZE.check(bytes.len() as u64)?;
+    encoding::decode(&bytes).map_err(|error| Error::damaged(key, format!("holds {error}")))
+}
+
+/// A stranger's text, made fit for a message.
+pub fn printable(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(256).collect()
+}
+
+/// One signer's word on one key.
+#[derive(Serialize, Deserialize)]
+struct SignedRecord {
+    key: Hash,
+    object: Hash,
+    name: String,
+    signature: Signature,
+}
+
+pub fn seal_record(record: &Record, signature: &Signature) -> Result<Vec<u8>> {
+    let (name, signature) = (record.name.clone(), signature.clone());
+    seal(&SignedRecord { key: record.key, object: record.object, name, signature })
+}
+
+/// The record that lies at `place` and its signer, provided that it belongs there and its signature holds.
+pub fn unseal_record(place: &str, sealed: &[u8]) -> Result<(Record, PublicKey)> {
+    let SignedRecord { key, object, name, signature } = unseal(place, sealed)?;
+    let signer: PublicKey = signature.signer.parse().map_err(|_| Error::damaged(place, "names no signer"))?;
+    let record = Record { key, object, name: printable(&name), built_here: false, signatures: vec![signature] };
+    if record_key(&key, &signer) != place {
+        return Err(Error::damaged(place, "is a record that belongs elsewhere"));
+    }
+    if !signer.has_signed(&record, &record.signatures[0].bytes) {
+        return Err(Error::damaged(place, "has a false signature"));
+    }
+    Ok((record, signer))
+}
+
+/// The keys in the list of signers, latest first. It is only a hint, so a bad line is passed over.
+pub fn parse_signers(bytes: &[u8]) -> Vec<PublicKey> {
+    String::from_utf8_lossy(bytes).lines().filter_map(|line| line.parse().ok()).take(1000).collect()
+}
+
+/// A run of an object's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Chunk {
+    pub hash: Hash,
+    pub size: u32,
+}
+
+impl Chunk {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { hash: Hash::of(bytes), size: bytes.len() as u32 }
+    }
+}
+
+/// zstd frames end to end, named by the hash of them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Pack {
+    pub hash: Hash,
+    pub size: u32,
+}
+
+impl Pack {
+    pub fn key(&self) -> String {
+        format!("{PACKS}{}", self.hash)
+    }
+}
+
+/// Where a chunk lies, compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub pack: Pack,
+    pub offset: u32,
+    pub length: u32,
+}
+
+impl Frame {
+    pub fn range(&self) -> Range<u64> {
+        u64::from(self.offset)..u64::from(self.offset) + u64::from(self.length)
+    }
+}
+
+pub type Placed = (Chunk, Frame);
+
+/// How to put one object together. The object's hash vouches for `tree` and `references`, and `tree` for every byte.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub tree: Hash,
+    pub references: Vec<Hash>,
+    pub name: String,
+    /// When it was last pushed, in milliseconds since 1970.
+    pub pushed: u64,
+    pub listing: Vec<Placed>,
+    pub contents: Vec<Placed>,
+}
+
+impl Manifest {
+    pub fn unseal(key: &str, sealed: &[u8]) -> Result<Self> {
+        let manifest: Self = unseal(key, sealed)?;
+        let is_bounded = |(chunk, frame): &Placed| {
+            (1..=LARGEST_CHUNK).contains(&chunk.size)
+                && (1..=LARGEST_FRAME).contains(&frame.length)
+                && frame.pack.size <= LARGEST_PACK
+                && frame.range().end <= frame.pack.size.into()
+        };
+        if manifest.key() != key || !manifest.references.is_sorted_by(|a, b| a < b) {
+            return Err(Error::damaged(key, "describes another object"));
+        }
+        if !manifest.placed().all(is_bounded) {
+            return Err(Error::damaged(key, "names a chunk of an impossible size"));
+        }
+        limit::LISTING_SIZE.check(total_size(&manifest.listing))?;
+        Ok(Self { name: printable(&manifest.name), ..manifest })
+    }
+
+    pub fn hash(&self) -> Hash {
+        Hash::tagged("drv object 1", &(self.tree, &self.references))
+    }
+
+    pub fn key(&self) -> String {
+        object_key(&short(&self.hash()))
+    }
+
+    pub fn placed(&self) -> impl Iterator<Item = &Placed> {
+        self.listing.iter().chain(&self.contents)
+    }
+
+    pub fn packs(&self) -> Vec<Pack> {
+        distinct(self.placed().map(|(_, frame)| frame.pack))
+    }
+
+    pub fn frames(&self) -> Vec<Frame> {
+        distinct(self.placed().map(|(_, frame)| *frame))
+    }
+
+    pub fn download_size(&self) -> u64 {
+        self.frames().iter().map(|frame| u64::from(frame.length)).sum()
+    }
+
+    pub fn similar_keys(&self) -> Vec<String> {
+        similar_keys(self.contents.iter().map(|(chunk, _)| *chunk))
+    }
+}
+
+pub fn total_size(placed: &[Placed]) -> u64 {
+    placed.iter().map(|(chunk, _)| u64::from(chunk.size)).sum()
+}
+
+pub fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_unstable();
+    items.dedup();
+    items
+}
+
+/// Where an object with these chunks is announced: under the few whose hashes are least. Objects that share most of
+/// their chunks share some of those, so a pusher finds them with a few requests, however large the cache is.
+pub fn similar_keys(chunks: impl Iterator<Item = Chunk>) -> Vec<String> {
+    let mut size = 0;
+    let hashes = distinct(chunks.inspect(|chunk| size += u64::from(chunk.size)).map(|chunk| chunk.hash));
+    let samples = if size < 256 << 10 { 0 } else { (4 + (size >> 27)).min(32) };
+    hashes.iter().take(samples as usize).map(|hash| format!("{SIMILAR}{}", hash.short())).collect()
+}

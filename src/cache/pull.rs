@@ -1,0 +1,281 @@
+//! Bringing an object and its closure from the caches into the store, checked against its hash.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Cursor, Read};
+use std::sync::Arc;
+
+use fs_err as fs;
+
+use super::ahead::{REQUESTS, each};
+use super::backend::Backend;
+use super::cut::{Run, files_in_order, runs};
+use super::format::{self, Manifest, Placed, total_size};
+use super::lookup::Cache;
+use super::nearby::{self, Nearby};
+use super::{Caches, Error, Result, pack};
+use crate::derivation::Pin;
+use crate::store::{Object, Staged, Staging, Store};
+use crate::tree::{self, File, Hash, Node, Sink, TreePath};
+use crate::watch::Watch;
+
+/// How many objects of a closure are pulled at once, and the download past which one is pulled alone.
+const OBJECTS: usize = 8;
+const LARGE: u64 = 16 << 20;
+
+/// One object that is wanted.
+struct Pull<'a> {
+    store: &'a Store,
+    hash: Hash,
+    name: &'a str,
+    pin: Option<&'a Pin>,
+    watch: &'a Watch,
+}
+
+impl Caches {
+    /// Pulls an object with its whole closure, references first. `None` is a miss. A download must also meet its `pin`.
+    pub fn pull(
+        &self,
+        store: &Store,
+        hash: &Hash,
+        name: &str,
+        pin: Option<&Pin>,
+        watch: &Watch,
+    ) -> Result<Option<Object>> {
+        let Some(absent) = self.absent(store, hash)? else { return Ok(watch.check().map(|()| None)?) };
+        watch.begin(0, absent.values().map(|it| total_size(&it.listing) + total_size(&it.contents)).sum());
+        for layer in layers(&absent, hash) {
+            let pulled = each(OBJECTS, &layer, |object| {
+                let (name, pin) = if object == hash { (name, pin) } else { (absent[object].name.as_str(), None) };
+                self.pull_one(&Pull { store, hash: *object, name, pin, watch })
+            })?;
+            if pulled.contains(&false) {
+                self.caches.iter().for_each(|cache| cache.forget(hash));
+                return Ok(watch.check().map(|()| None)?);
+            }
+        }
+        Ok(store.object(hash)?)
+    }
+
+    /// The manifests of all that the store lacks of a closure, or `None` if the caches lack some of it too.
+    fn absent(&self, store: &Store, hash: &Hash) -> Result<Option<HashMap<Hash, Arc<Manifest>>>> {
+        let (mut absent, mut next) = (HashMap::new(), vec![*hash]);
+        while !next.is_empty() {
+            let found = each(REQUESTS, &next, |hash| {
+                Ok(store.object(hash)?.is_none().then(|| (*hash, self.manifest(&format::short(hash)))))
+            })?;
+            let mut references = Vec::new();
+            for (hash, manifest) in found.into_iter().flatten() {
+                let Some(manifest) = manifest.filter(|manifest| manifest.hash() == hash) else { return Ok(None) };
+                references.extend(&manifest.references);
+                absent.insert(hash, manifest);
+            }
+            next = format::distinct(references.into_iter().filter(|hash| !absent.contains_key(hash)));
+        }
+        Ok(Some(absent))
+    }
+
+    fn pull_one(&self, pull: &Pull) -> Result<bool> {
+        let _lock = pull.store.lock_key(&pull.hash, pull.watch)?;
+        if pull.store.object(&pull.hash)?.is_some() {
+            return Ok(true);
+        }
+        for cache in &self.caches {
+            if self.pull_from(cache, pull)?.is_some() {
+                return Ok(true);
+            }
+            cache.forget(&pull.hash);
+        }
+        Ok(false)
+    }
+
+    fn pull_from(&self, cache: &Cache, pull: &Pull) -> Result<Option<Object>> {
+        let manifest = cache.manifest(&format::short(&pull.hash));
+        let Some(mut manifest) = manifest.filter(|manifest| manifest.hash() == pull.hash) else { return Ok(None) };
+        let _alone = (manifest.download_size() > LARGE).then(|| self.large.lock());
+        cache.attempt(|backend| {
+            let mut moves = 0..3;
+            loop {
+                let fault = match self.assemble(backend, &manifest, pull) {
+                    Err(fault @ Error::Damaged { .. }) => fault,
+                    outcome => return outcome.map(Some),
+                };
+                // A collection may have moved the chunks to new packs since the manifest was read, or dropped the object.
+                match backend.manifest(&manifest.key(), pull.watch)? {
+                    Some(now) if now.value.packs() != manifest.packs() && moves.next().is_some() => {
+                        manifest = Arc::new(now.value);
+                    }
+                    Some(_) => return Err(fault),
+                    None => return Ok(None),
+                }
+            }
+        })
+    }
+
+    fn assemble(&self, cache: &dyn Backend, manifest: &Manifest, pull: &Pull) -> Result<Object> {
+        let Pull { store, name, watch, .. } = *pull;
+        let Listing { tree, files, runs } = Listing::read(cache, manifest, watch)?;
+        let staging = store.staging(watch)?;
+        let mut wanted = Wanted { manifest, files: &files, staging: &staging, runs: Vec::new(), reused: Vec::new() };
+        for run in runs {
+            wanted.add(run, watch)?;
+        }
+        let large = wanted.runs.iter().filter(|run| run.chunks.len() > 1);
+        let slices: Vec<_> = large.flat_map(|run| &manifest.contents[run.chunks.clone()]).map(|it| it.0).collect();
+        wanted.write(cache, &self.nearby.find(store, name, &slices, watch)?, watch)?;
+
+        let staged = staging.finish(tree)?;
+        if let Some(pin) = pull.pin
+            && !meets(&staged, pin, watch)?
+        {
+            return Err(Error::damaged(&manifest.key(), format!("does not meet the pin of `{name}`, {pin}")));
+        }
+        let object = store.commit(staged, name, &manifest.references)?;
+        let chunks: Vec<_> = manifest.contents.iter().map(|(chunk, _)| *chunk).collect();
+        nearby::attach(store, &object.hash, &nearby::table(&files, &chunks))?;
+        Ok(object)
+    }
+}
+
+/// The absent objects in groups, each of which references only earlier ones.
+fn layers(absent: &HashMap<Hash, Arc<Manifest>>, top: &Hash) -> Vec<Vec<Hash>> {
+    let (mut heights, mut pending) = (HashMap::new(), Vec::from_iter(absent.get_key_value(top)));
+    while let Some(&(hash, manifest)) = pending.last() {
+        let below = || manifest.references.iter().filter_map(|reference| absent.get_key_value(reference));
+        let waiting = pending.len();
+        pending.extend(below().filter(|(reference, _)| !heights.contains_key(reference)));
+        if pending.len() == waiting {
+            heights.insert(hash, below().map(|(reference, _)| heights[reference] + 1).max().unwrap_or(0));
+            pending.pop();
+        }
+    }
+    let mut layers = BTreeMap::<usize, Vec<Hash>>::new();
+    heights.into_iter().for_each(|(hash, height)| layers.entry(height).or_default().push(*hash));
+    layers.into_values().collect()
+}
+
+fn meets(staged: &Staged, pin: &Pin, watch: &Watch) -> Result<bool> {
+    if staged.tree().as_file().is_none() {
+        return Ok(false);
+    }
+    let mut hasher = pin.hasher();
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, watch.stoppable(fs::File::open(staged.path())?)), &mut hasher)?;
+    Ok(hasher.finish() == *pin)
+}
+
+/// An object's tree, which its hash vouches for, and how the manifest's chunks make up its files.
+pub(super) struct Listing {
+    tree: Node,
+    files: Vec<(TreePath, File)>,
+    runs: Vec<Run>,
+}
+
+impl Listing {
+    pub fn read(cache: &dyn Backend, manifest: &Manifest, watch: &Watch) -> Result<Self> {
+        let damaged = |why: &str| Error::damaged(&manifest.key(), why);
+        let mut bytes = Vec::new();
+        pack::stream(
+            cache,
+            &manifest.listing,
+            &Nearby::default(),
+            watch,
+            |_, chunk| Ok(chunk),
+            |chunks| chunks.map(|chunk| chunk.map(|chunk| bytes.extend_from_slice(&chunk))).collect::<Result<()>>(),
+        )?;
+        let tree = Node::from_listing(&bytes).map_err(|error| match error {
+            tree::Error::Limit(exceeded) => exceeded.into(),
+            error => damaged(&format!("has a bad listing: {}", format::printable(&error.to_string()))),
+        })?;
+        if tree.hash() != manifest.tree {
+            return Err(damaged("has another object's listing"));
+        }
+        let files = files_in_order(&tree);
+        let runs = runs(&files, manifest.contents.iter().map(|(chunk, _)| chunk));
+        Ok(Self { runs: runs.ok_or_else(|| damaged("has chunks that do not add up to its files"))?, tree, files })
+    }
+}
+
+/// The files that the store does not have already.
+struct Wanted<'a> {
+    manifest: &'a Manifest,
+    files: &'a [(TreePath, File)],
+    staging: &'a Staging<'a>,
+    runs: Vec<Run>,
+    /// For each file, whether it was linked from the store.
+    reused: Vec<bool>,
+}
+
+impl Wanted<'_> {
+    fn add(&mut self, run: Run, watch: &Watch) -> Result<()> {
+        for (path, file) in &self.files[run.files.clone()] {
+            self.reused.push(self.staging.reuse(path, file)?);
+        }
+        if self.reused[run.files.clone()].contains(&false) {
+            self.runs.push(run);
+        } else {
+            watch.advance(total_size(&self.manifest.contents[run.chunks]));
+        }
+        Ok(())
+    }
+
+    /// Small files are written by whichever thread inflated them, and a large one here, as its chunks arrive.
+    fn write(&self, cache: &dyn Backend, nearby: &Nearby, watch: &Watch) -> Result<()> {
+        let chunks_of = |run: &'_ Run| &self.manifest.contents[run.chunks.clone()];
+        let chunks: Vec<Placed> = self.runs.iter().flat_map(chunks_of).copied().collect();
+        let owners: Vec<&Run> = self.runs.iter().flat_map(|run| std::iter::repeat_n(run, run.chunks.len())).collect();
+        let write_small = |position: usize, bytes: Vec<u8>| {
+            if owners[position].chunks.len() > 1 {
+                return Ok(bytes);
+            }
+            let mut rest = bytes.as_slice();
+            for index in owners[position].files.clone() {
+                let (mut own, others) = rest.split_at(self.files[index].1.size as usize);
+                if !self.reused[index] {
+                    self.write_file(index, &mut own)?;
+                }
+                rest = others;
+            }
+            Ok(Vec::new())
+        };
+        pack::stream(cache, &chunks, nearby, watch, write_small, |arrivals| {
+            for run in &self.runs {
+                let mut its = (&mut *arrivals).take(run.chunks.len());
+                if run.chunks.len() == 1 {
+                    its.next().transpose()?;
+                } else {
+                    let mut joined = Joined { chunks: its, current: Cursor::default(), fault: None };
+                    let written = self.write_file(run.files.start, &mut joined);
+                    joined.fault.map_or(written, Err)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn write_file(&self, index: usize, contents: &mut dyn Read) -> Result<()> {
+        let (path, file) = &self.files[index];
+        if self.staging.write(path, file.executable, contents)? == *file {
+            return Ok(());
+        }
+        Err(Error::damaged(&self.manifest.key(), format::printable(&format!("has wrong bytes for `{path}`"))))
+    }
+}
+
+/// Chunks as one stream, which ends early at a fault and keeps it, so that it is not taken for the store's.
+struct Joined<I> {
+    chunks: I,
+    current: Cursor<Vec<u8>>,
+    fault: Option<Error>,
+}
+
+impl<I: Iterator<Item = Result<Vec<u8>>>> Read for Joined<I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.position() == self.current.get_ref().len() as u64 && self.fault.is_none() {
+            match self.chunks.next() {
+                Some(Ok(bytes)) => self.current = Cursor::new(bytes),
+                Some(Err(fault)) => self.fault = Some(fault),
+                None => {}
+            }
+        }
+        self.current.read(buffer)
+    }
+}

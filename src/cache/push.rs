@@ -1,0 +1,261 @@
+//! Publishing objects and records: packs, then manifests, and the signed records last.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+use std::{iter, thread};
+
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::ahead::{REQUESTS, ahead, cores, each};
+use super::audit::Audit;
+use super::backend::{self, Backend, Dated, Role};
+use super::cut::{Cut, Material};
+use super::fence::Fence;
+use super::format::{self, Chunk, Frame, Manifest, Pack, seal};
+use super::{PublicKey, Result, SecretKey, nearby, pack};
+use crate::http::Client;
+use crate::store::{self, Object, Record, Store};
+use crate::tree::Hash;
+use crate::watch::Watch;
+
+/// What was new to the cache.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+pub struct Pushed {
+    pub objects: usize,
+    pub records: usize,
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Pushed {
+    fn add_assign(&mut self, other: Self) {
+        self.objects += other.objects;
+        self.records += other.records;
+        self.bytes += other.bytes;
+    }
+}
+
+pub struct Pusher {
+    cache: Box<dyn Backend>,
+    key: SecretKey,
+    /// Held through a push, so that two neither send the same chunk nor double the memory.
+    known: Mutex<Known>,
+}
+
+/// What the cache is known to hold. It is true for as long as the fence stays as it was.
+#[derive(Default)]
+struct Known {
+    fence: Fence,
+    audit: Audit,
+    chunks: HashMap<Chunk, Frame>,
+    objects: HashSet<Hash>,
+    /// By their places, the objects that they name.
+    records: HashMap<String, Hash>,
+    signers: Vec<PublicKey>,
+}
+
+/// A damaged file is as good as none, and is written over.
+fn unless_damaged<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.is_damage() => Ok(None),
+        outcome => outcome,
+    }
+}
+
+impl Pusher {
+    /// Fails if the cache cannot be reached, so that nobody builds for hours to learn it.
+    pub fn new(url: &str, key: SecretKey, watch: &Watch) -> Result<Self> {
+        let cache = backend::open(url, Role::Writer, &Client::new())?;
+        let fence = Fence::read(&*cache, watch)?;
+        Ok(Self { cache, key, known: Mutex::new(Known { fence, ..Known::default() }) })
+    }
+
+    /// Pushes the objects with their closures, and then the records. Only those that were built here are signed.
+    pub fn push(&self, store: &Store, objects: &[Hash], records: &[Record], watch: &Watch) -> Result<Pushed> {
+        let absent = || store::Error::Absent(objects.iter().map(Hash::short).collect::<Vec<_>>().join(" or "));
+        let closure = store.closure(objects)?.ok_or_else(absent)?;
+        let (mut known, mut pushed) = (self.known.lock(), Pushed::default());
+        loop {
+            let mut push = Push { cache: &*self.cache, known: &mut known, store, watch };
+            pushed += push.objects(&closure)?;
+            pushed += push.records(records, &self.key)?;
+            let fence = Fence::when_down(&*self.cache, watch)?;
+            if fence == known.fence {
+                return Ok(pushed);
+            }
+            *known = Known { fence, ..Known::default() };
+        }
+    }
+}
+
+struct Push<'a> {
+    cache: &'a dyn Backend,
+    known: &'a mut Known,
+    store: &'a Store,
+    watch: &'a Watch,
+}
+
+impl Push<'_> {
+    fn objects(&mut self, closure: &[Object]) -> Result<Pushed> {
+        let Self { cache, store, watch, .. } = *self;
+        let objects: Vec<_> = closure.iter().filter(|object| !self.known.objects.contains(&object.hash)).collect();
+        let found = each(REQUESTS, &objects, |object| self.manifest(&object.hash))?;
+        self.learn(found.iter().flatten(), |_| true)?;
+        let (mut manifests, mut absent) = (Vec::new(), Vec::new());
+        for (object, found) in objects.iter().zip(found) {
+            match found.map(|found| found.value) {
+                Some(manifest) if manifest.placed().all(|(chunk, _)| self.known.chunks.contains_key(chunk)) => {
+                    let chunks = |placed: Vec<(Chunk, Frame)>| placed.into_iter().map(|(chunk, _)| chunk).collect();
+                    let Manifest { tree, listing, contents, .. } = manifest;
+                    manifests.push((*object, Cut { tree, listing: chunks(listing), contents: chunks(contents) }));
+                }
+                _ => absent.push(*object),
+            }
+        }
+
+        // All is read once before anything is sent, so a damaged object stops the push with nothing published.
+        let absent = absent.into_par_iter().map(|object| {
+            let material = Material::load(store, object)?;
+            let cut = material.cut(watch)?;
+            nearby::attach(store, &object.hash, &nearby::table(&material.files, &cut.contents))?;
+            Ok((object, cut))
+        });
+        let absent = absent.collect::<Result<Vec<_>>>()?;
+        let announcements: Vec<_> = absent
+            .iter()
+            .flat_map(|(object, cut)| {
+                format::similar_keys(cut.contents.iter().copied()).into_iter().zip(iter::repeat(object.hash))
+            })
+            .collect();
+        self.learn_from_similar(&absent, &announcements)?;
+        let bytes = self.upload(&absent)?;
+
+        // Those that were there are written too: that is what keeps them young for `drv cache gc`.
+        let (pushed, new) = (format::millis(SystemTime::now()), absent.len());
+        manifests.extend(absent);
+        each(REQUESTS, &manifests, |(object, cut)| {
+            let place = |chunks: &[Chunk]| chunks.iter().map(|chunk| (*chunk, self.known.chunks[chunk])).collect();
+            let (references, name) = (object.references.clone(), object.name.clone());
+            let (listing, contents) = (place(&cut.listing), place(&cut.contents));
+            let manifest = Manifest { tree: cut.tree, references, name, pushed, listing, contents };
+            cache.write(&manifest.key(), seal(&manifest)?, watch)
+        })?;
+        each(REQUESTS, &announcements, |(key, object)| cache.write(key, seal(object)?, watch))?;
+        self.known.objects.extend(objects.iter().map(|object| object.hash));
+        Ok(Pushed { objects: new, records: 0, bytes })
+    }
+
+    fn manifest(&self, object: &Hash) -> Result<Option<Dated<Manifest>>> {
+        unless_damaged(self.cache.manifest(&format::object_key(&format::short(object)), self.watch))
+    }
+
+    /// Notes where the manifests' wanted chunks lie, for those in sound packs.
+    fn learn<'m>(
+        &mut self,
+        manifests: impl Iterator<Item = &'m Dated<Manifest>>,
+        is_wanted: impl Fn(&Chunk) -> bool,
+    ) -> Result<()> {
+        let (mut offered, mut packs) = (Vec::new(), HashMap::<Pack, Option<u64>>::new());
+        for Dated { value: manifest, modified } in manifests {
+            for &(chunk, frame) in
+                manifest.placed().filter(|it| is_wanted(&it.0) && !self.known.chunks.contains_key(&it.0))
+            {
+                offered.push((chunk, frame));
+                packs.entry(frame.pack).and_modify(|named| *named = (*named).max(*modified)).or_insert(*modified);
+            }
+        }
+        let sound: HashSet<_> = self.known.audit.sound(self.cache, &packs, self.watch)?.into_iter().collect();
+        self.known.chunks.extend(offered.into_iter().filter(|(_, frame)| sound.contains(&frame.pack)));
+        Ok(())
+    }
+
+    /// Looks for the chunks of new objects in those that were announced in the same places.
+    fn learn_from_similar(&mut self, new: &[(&Object, Cut)], announcements: &[(String, Hash)]) -> Result<()> {
+        let similar = each(REQUESTS, announcements, |(key, _)| {
+            let read = self.cache.read(key, self.watch);
+            unless_damaged(read.and_then(|file| file.map(|file| format::unseal::<Hash>(key, &file.value)).transpose()))
+        })?;
+        let similar = format::distinct(similar.into_iter().flatten().filter(|it| !self.known.objects.contains(it)));
+        let manifests = each(REQUESTS, &similar, |object| self.manifest(object))?;
+        let wanted: HashSet<_> = new.iter().flat_map(|(_, cut)| cut.chunks()).collect();
+        self.learn(manifests.iter().flatten(), |chunk| wanted.contains(chunk))
+    }
+
+    /// Sends the chunks that the cache lacks, and gives the number of bytes.
+    fn upload(&mut self, objects: &[(&Object, Cut)]) -> Result<u64> {
+        let Self { cache, store, watch, .. } = *self;
+        let all = objects.iter().flat_map(|(_, cut)| cut.chunks());
+        let mut lacking: HashSet<_> = all.filter(|chunk| !self.known.chunks.contains_key(chunk)).copied().collect();
+        watch.begin(0, lacking.iter().map(|chunk| u64::from(chunk.size)).sum());
+        // One object's listing is in memory at a time.
+        let jobs = objects.iter().flat_map(|(object, cut)| match Material::load(store, object).map(Arc::new) {
+            Ok(material) => {
+                let origins = material.origins(cut).into_iter().filter(|(chunk, _)| lacking.remove(chunk));
+                origins.map(|(chunk, origin)| Ok((material.clone(), chunk, origin))).collect()
+            }
+            Err(error) => vec![Err(error)],
+        });
+        let stored = thread::scope(|scope| {
+            let frames = ahead(scope, cores(), jobs, |job| {
+                let (material, chunk, origin) = job?;
+                watch.check()?;
+                let frame = pack::compress(&material.read(&chunk, origin)?)?;
+                watch.advance(chunk.size.into());
+                Ok((chunk, frame))
+            });
+            pack::store(cache, &self.known.audit, frames, watch)
+        })?;
+        self.known.chunks.extend(stored.placed);
+        Ok(stored.uploaded)
+    }
+
+    fn records(&mut self, records: &[Record], key: &SecretKey) -> Result<Pushed> {
+        let Self { cache, watch, .. } = *self;
+        let mut places = HashMap::new();
+        for record in records {
+            for signature in record.signatures.iter().cloned().chain(record.built_here.then(|| key.sign(record))) {
+                let signer: PublicKey = signature.signer.parse()?;
+                places.insert(format::record_key(&record.key, &signer), (record, signer, signature));
+            }
+        }
+        places.retain(|place, (record, ..)| self.known.records.get(place) != Some(&record.object));
+        let places = Vec::from_iter(places);
+        self.announce(places.iter().map(|(_, (_, signer, _))| signer).chain([key.public()]))?;
+
+        let were_new = each(REQUESTS, &places, |(place, (record, signer, signature))| {
+            let there = unless_damaged(cache.read(place, watch))?;
+            let there = there.and_then(|file| format::unseal_record(place, &file.value).ok());
+            let is_new = there.as_ref().is_none_or(|(there, _)| there.object != record.object);
+            // A signer may change its own word. What is only passed on may be older than what the cache has.
+            if !is_new || there.is_none() || signer == key.public() {
+                cache.write(place, format::seal_record(record, signature)?, watch)?;
+                return Ok(is_new);
+            }
+            Ok(false)
+        })?;
+        self.known.records.extend(places.into_iter().map(|(place, (record, ..))| (place, record.object)));
+        Ok(Pushed { records: were_new.into_iter().filter(|&is_new| is_new).count(), ..Pushed::default() })
+    }
+
+    /// Adds to the list of signers. Of two pushes at once one may lose its entry until the next time, which costs
+    /// only an explanation.
+    fn announce<'k>(&mut self, signers: impl Iterator<Item = &'k PublicKey> + Clone) -> Result<()> {
+        if signers.clone().all(|signer| self.known.signers.contains(signer)) {
+            return Ok(());
+        }
+        let mut listed = unless_damaged(self.cache.signers(self.watch))?.unwrap_or_default();
+        let count = listed.len();
+        for signer in signers {
+            if !listed.contains(signer) {
+                listed.insert(0, signer.clone());
+            }
+        }
+        if listed.len() > count {
+            let text: String = listed.iter().map(|signer| format!("{signer}\n")).collect();
+            self.cache.write(format::SIGNERS, text.into(), self.watch)?;
+        }
+        self.known.signers = listed;
+        Ok(())
+    }
+}
