@@ -12,6 +12,8 @@ pub mod pack;
 pub mod slackware;
 mod sniff;
 mod tar;
+#[cfg(test)]
+mod tests;
 mod unpack;
 mod zip;
 

@@ -4,6 +4,8 @@ mod action;
 mod graph;
 mod pin;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 pub use action::{
     Action, Build, Download, Format, Git, Hints, Image, Jobserver, Local, Merge, PatchFile, PoolFile, Submodules,

@@ -5,6 +5,8 @@ mod files;
 mod hunk;
 mod names;
 mod parse;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 

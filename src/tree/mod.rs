@@ -8,6 +8,8 @@ mod listing;
 mod merge;
 mod node;
 mod path;
+#[cfg(test)]
+mod tests;
 
 #[cfg(test)]
 pub use contents::Memory;
