@@ -75,6 +75,8 @@ pub struct Catalog {
     names: HashMap<String, usize>,
     /// Second names, which give way to first ones.
     aliases: HashMap<String, usize>,
+    /// What the names of each imported manifest start with.
+    manifests: Vec<(String, Place)>,
 }
 
 impl Catalog {
@@ -97,6 +99,10 @@ impl Catalog {
         }
     }
 
+    pub fn note_manifest(&mut self, prefix: &str, place: &Place) {
+        self.manifests.push((prefix.into(), place.clone()));
+    }
+
     pub fn get(&self, name: &str) -> Option<usize> {
         self.names.get(name).or_else(|| self.aliases.get(name)).copied()
     }
@@ -105,11 +111,17 @@ impl Catalog {
     pub fn resolve(&self, name: &Text) -> Result<usize> {
         self.get(&name.text).ok_or_else(|| {
             let error = name.at.error(format!("no derivation is called `{}`", name.text));
-            if name.at.document.place.parent().join(&name.text).path().exists() {
+            if !name.text.is_empty() && name.at.document.place.parent().join(&name.text).exists() {
                 return error
                     .with_hint(format!("a file is written `./{}`, or declared as a source's `path`", name.text));
             }
-            error.suggesting(&name.text, self.shown_names())
+            let error = error.suggesting(&name.text, self.shown_names());
+            match self.manifests.iter().find(|(prefix, _)| name.text.starts_with(prefix)) {
+                None => error,
+                Some((_, place)) => error.with_hint(format!(
+                    "the manifest `{place}` has no entry for it; one of another shape needs a recipe of its own"
+                )),
+            }
         })
     }
 

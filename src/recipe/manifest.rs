@@ -69,7 +69,8 @@ struct Manifest<'a> {
     patch_dirs: Vec<Url>,
 }
 
-pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Import) -> Result<()> {
+/// Returns what the manifest says, in the form that does not depend on how it was saved.
+pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Import) -> Result<serde_json::Value> {
     let document = Document::read(place)?;
     let value = json::parse(&document)?;
     let root = Json::new(&value, &document);
@@ -86,7 +87,9 @@ pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Impo
             .with_hint("drv imports hrx-rs's `release-inputs.json` and TheRock's `therock_manifest.json`"));
     }
     let canonical = in_memory(place.path(), format!("{value:#}\n").into_bytes());
-    manifest.catalog.add(manifest.named("manifest", &root), Action::Local(canonical), Vec::new()).map(drop)
+    manifest.catalog.add(manifest.named("manifest", &root), Action::Local(canonical), Vec::new())?;
+    manifest.catalog.note_manifest(prefix, place);
+    Ok(value)
 }
 
 impl Manifest<'_> {
@@ -122,6 +125,11 @@ impl Manifest<'_> {
         if let Some((hrx, patches)) = hrx.zip(hrx_patches) {
             let git = git(&hrx.need("repository")?.text()?, &hrx.need("revision")?.text()?)?;
             self.catalog.add_source(self.named(HRX, &hrx), git, patches, Vec::new())?;
+        }
+        // Recipes may name the set, whether or not this manifest has patches.
+        let set = self.named(HRX, root).part("patches");
+        if self.catalog.get(&set.name).is_none() {
+            self.catalog.add_patches(set.internal(), Vec::new())?;
         }
         let files = sources.into_iter().enumerate();
         let (paths, inputs) =

@@ -86,7 +86,7 @@ impl Recipes {
     pub fn load(options: &Options, watch: &Watch) -> Result<Self> {
         let found = options.file.clone().or_else(|| nearest(DIRECTORY, Path::is_dir));
         let place = found.map_or_else(Place::built_in, Place::Disk);
-        let read::Read { catalog, locks: mut other_locks, built_in_manifests } = read::read(&place, options)?;
+        let read::Read { catalog, locks: mut other_locks, imports } = read::read(&place, options)?;
         watch.check()?;
         let links = catalog.link()?;
         let lock_file = match read::lock_beside(&place) {
@@ -97,14 +97,8 @@ impl Recipes {
             }
         };
         let lock = Lock::read(&Place::Disk(lock_file.clone()))?;
-        let passed_over = built_in_manifests.into_iter().filter_map(|import| {
-            let own = nearest(CHECKOUT_MANIFEST, Path::is_file)?.display().to_string();
-            let warning = format!(
-                "using the built-in manifest, not this checkout's `{own}`; `--override {import}={own}` takes that one"
-            );
-            Some((format!("{import}/"), warning))
-        });
-        Ok(Self { place, catalog, links, lock_file, lock, other_locks, warnings: Vec::from_iter(passed_over).into() })
+        let warnings = Vec::from_iter(imports.iter().filter_map(passed_over)).into();
+        Ok(Self { place, catalog, links, lock_file, lock, other_locks, warnings })
     }
 
     /// Which recipes these are.
@@ -231,6 +225,21 @@ impl Recipes {
     fn entry(&self, name: &str, query: &Query) -> Option<&Entry> {
         [&self.lock].into_iter().chain(&self.other_locks).find_map(|lock| lock.get(name, query))
     }
+}
+
+/// A warning, with the prefix of the names that it is about, if an import passes over this checkout's own manifest.
+fn passed_over((name, import): (&String, &read::Imported)) -> Option<(String, String)> {
+    if import.overridden || import.place.path().file_name() != Path::new(CHECKOUT_MANIFEST).file_name() {
+        return None;
+    }
+    let own = Place::Disk(nearest(CHECKOUT_MANIFEST, Path::is_file)?);
+    let used = match &import.place {
+        Place::BuiltIn(_) => "the built-in manifest".into(),
+        used if used.identity() == own.identity() => return None,
+        used => format!("`{used}`"),
+    };
+    let warning = format!("using {used}, not this checkout's `{own}`; `--override {name}={own}` takes that one");
+    Some((format!("{name}/"), warning))
 }
 
 /// `name` in the current directory or the nearest above, as a path from here.

@@ -56,6 +56,21 @@ impl Place {
         }
     }
 
+    pub fn exists(&self) -> bool {
+        match self {
+            Self::Disk(path) => path.exists(),
+            Self::BuiltIn(path) => BUILT_IN.contains(path),
+        }
+    }
+
+    /// Equal for two ways to one file.
+    pub fn identity(&self) -> Self {
+        match self {
+            Self::Disk(path) => Self::Disk(path.canonicalize().unwrap_or_else(|_| path.clone())),
+            Self::BuiltIn(_) => self.clone(),
+        }
+    }
+
     pub fn has_extension(&self, wanted: &str) -> bool {
         self.path().extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
     }

@@ -1,6 +1,6 @@
 //! Reads a set of recipes and all that it imports.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::build::{Draft, Drafts};
@@ -28,8 +28,15 @@ pub struct Read {
     pub catalog: Catalog,
     /// The locks of imported recipes.
     pub locks: Vec<Lock>,
-    /// The names of the imports that read a built-in manifest.
-    pub built_in_manifests: Vec<String>,
+    /// By name.
+    pub imports: HashMap<String, Imported>,
+}
+
+pub struct Imported {
+    pub place: Place,
+    pub overridden: bool,
+    /// What it says, if it is a manifest.
+    pub manifest: Option<serde_json::Value>,
 }
 
 struct Reader<'a> {
@@ -39,7 +46,6 @@ struct Reader<'a> {
     drafts: Drafts,
     /// The recipes being read, outermost first.
     open: Vec<Place>,
-    imports: usize,
     /// The names of the overrides that replaced an import's file.
     spent: HashSet<&'a str>,
 }
@@ -47,11 +53,10 @@ struct Reader<'a> {
 pub fn read(place: &Place, options: &Options) -> Result<Read> {
     let mut reader = Reader {
         options,
-        read: Read { catalog: Catalog::default(), locks: Vec::new(), built_in_manifests: Vec::new() },
+        read: Read { catalog: Catalog::default(), locks: Vec::new(), imports: HashMap::new() },
         params: Params::default(),
         drafts: Drafts::default(),
         open: Vec::new(),
-        imports: 0,
         spent: HashSet::new(),
     };
     if is_manifest(place) {
@@ -81,7 +86,7 @@ impl Reader<'_> {
             return Err(Error::new(format!("`{place}` holds no `*.toml` recipe"))
                 .with_hint("`drv init` writes a first one, and `-f` names recipes elsewhere"));
         }
-        self.open.push(identity(place));
+        self.open.push(place.identity());
         for file in files {
             let scope = Scope { prefix: prefix.into(), dir: file.parent() };
             let document = Document::read(&file)?;
@@ -122,55 +127,55 @@ impl Reader<'_> {
         let place = replacement.map_or_else(|| declared.clone(), |(_, path)| Place::Disk(path.clone()));
         let prefix = format!("{}/", head.name);
 
-        self.imports += 1;
-        if self.open.contains(&identity(&place)) {
-            return Err((head.at.error(format!("`{place}` imports itself")))
-                .with_hint("the recipes of one directory see each other with no import"));
-        } else if self.imports > MOST_IMPORTS {
-            return Err(head.at.error(format!("the recipes have more than {MOST_IMPORTS} imports")));
-        }
-        let imported = if is_manifest(&declared) {
-            if matches!(place, Place::BuiltIn(_)) {
-                self.read.built_in_manifests.push(head.name.clone());
+        match self.read.imports.get(&head.name) {
+            // Each file of a directory may say for itself that it needs the built-in recipes.
+            Some(first) if first.manifest.is_none() && first.place.identity() == place.identity() => return Ok(()),
+            Some(first) => {
+                return Err((head.at.error(format!("`{}` is the import of `{}` already", head.name, first.place)))
+                    .with_hint("rename one"));
             }
+            None if self.open.contains(&place.identity()) => {
+                return Err((head.at.error(format!("`{place}` imports itself")))
+                    .with_hint("the recipes of one directory see each other with no import"));
+            }
+            None if self.open.len() + self.read.imports.len() > MOST_IMPORTS => {
+                return Err(head.at.error(format!("the recipes have more than {MOST_IMPORTS} imports")));
+            }
+            None => {}
+        }
+        let manifest = if is_manifest(&declared) {
             let import = Import::read(&mut table)?;
-            manifest::declare(&mut self.read.catalog, &prefix, &place, &import)
+            manifest::declare(&mut self.read.catalog, &prefix, &place, &import).map(Some)
         } else {
-            table.finish(if declared == Place::built_in() {
-                "builtin"
-            } else {
-                "file` naming recipes, not a `.json"
-            })?;
+            table.finish(if declared == Place::built_in() { "`builtin`" } else { "a `file` of recipes" })?;
             self.read.locks.push(Lock::read(&lock_beside(&place))?);
-            self.recipes(&prefix, &place)
+            self.recipes(&prefix, &place).map(|()| None)
         };
-        imported.map_err(|error| match error {
+        let manifest = manifest.map_err(|error| match error {
             Error::Read { .. } if replacement.is_some() => Error::new(format!("`--override {}`: {error}", head.name)),
             Error::Read { .. } => head.at.error(error).with_hint("`file` is relative to the recipe's own file"),
             error => error,
-        })
+        })?;
+        self.read.imports.insert(head.name, Imported { place, overridden: replacement.is_some(), manifest });
+        Ok(())
     }
 
     fn finish(mut self) -> Result<Read> {
         for (name, value) in &self.options.set {
             self.params.set(name, value)?;
         }
-        let catalog = &mut self.read.catalog;
+        let Read { catalog, imports, .. } = &mut self.read;
         let overrides: Vec<_> =
             self.options.overrides.iter().filter(|(name, _)| !self.spent.contains(&**name)).collect();
-        self.drafts.finish(catalog, &self.params, |catalog, name| pin_of(catalog, name, &overrides))?;
+        self.drafts.finish(catalog, &self.params, |catalog, name| match name.text.split_once(':') {
+            Some((import, entry)) => manifest_entry(imports, &name.with(import), entry),
+            None => pin_of(catalog, name, &overrides),
+        })?;
         toolchain::note_images(catalog)?;
         for (name, path) in overrides {
             replace(catalog, name, path)?;
         }
         Ok(self.read)
-    }
-}
-
-fn identity(place: &Place) -> Place {
-    match place {
-        Place::Disk(path) => Place::Disk(path.canonicalize().unwrap_or_else(|_| path.clone())),
-        Place::BuiltIn(_) => place.clone(),
     }
 }
 
@@ -184,8 +189,21 @@ fn pin_of(catalog: &Catalog, name: &Text, overrides: &[&(String, PathBuf)]) -> R
             return Ok(pin);
         }
     }
-    let error = name.at.error(format!("no download with a pin in the recipes is called `{}`", name.text));
-    Err(if parts[0].is_some() { error } else { error.suggesting(&name.text, catalog.shown_names()) })
+    catalog.resolve(name)?;
+    Err(name.at.error(format!("`{}` has no pin in the recipes", name.text)).with_hint("name a download or its source"))
+}
+
+/// A string as it is, anything else as JSON, and nothing for an entry that is not there.
+fn manifest_entry(imports: &HashMap<String, Imported>, import: &Text, entry: &str) -> Result<String> {
+    let Some(manifest) = imports.get(&import.text).and_then(|imported| imported.manifest.as_ref()) else {
+        let error = import.at.error(format!("no import of a manifest is called `{}`", import.text));
+        return Err(error.suggesting(&import.text, imports.keys().map(String::as_str)));
+    };
+    Ok(match manifest.pointer(&format!("/{entry}")) {
+        None | Some(serde_json::Value::Null) => String::new(),
+        Some(serde_json::Value::String(text)) => text.clone(),
+        Some(value) => value.to_string(),
+    })
 }
 
 /// `--override NAME=PATH`. What stands in for a derivation keeps its references.

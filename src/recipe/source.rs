@@ -118,7 +118,7 @@ pub fn declare(catalog: &mut Catalog, scope: &Scope, name: Text, value: Value) -
         patches.push(patch(catalog, scope, &head, text, patches.len())?);
     }
     let references = scope.inputs(table.list("runtime")?, |_| Role::Runtime);
-    table.finish(origin)?;
+    table.finish(&format!("`{origin}`"))?;
     catalog.add_source(head, tree, patches, references).map(drop)
 }
 

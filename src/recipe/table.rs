@@ -155,6 +155,6 @@ impl<'a> Table<'a> {
     pub fn finish(self, chosen: &str) -> Result<()> {
         let Some(key) = self.entries.keys().next() else { return Ok(()) };
         let at = self.at.document.at(key.span());
-        Err(at.error(format!("`{key}` does not go with `{chosen}`")).with_hint("remove one of them"))
+        Err(at.error(format!("`{key}` does not go with {chosen}")).with_hint("remove one of them"))
     }
 }

@@ -19,7 +19,7 @@ pub fn declare(catalog: &mut Catalog, scope: &Scope, name: Text, value: Value) -
         None => None,
         Some(image) if !image.text.contains([':', '@']) => Some(scope.qualify(image)),
         Some(image) if packages.is_empty() => {
-            table.finish("image` and no `packages")?;
+            table.finish("an `image` that has no `packages`")?;
             return catalog.add(head, Action::Image(upstream::image(&image)?), Vec::new()).map(drop);
         }
         Some(image) => Some(catalog.add(head.part("image"), Action::Image(upstream::image(&image)?), Vec::new())?),
@@ -36,7 +36,7 @@ pub fn declare(catalog: &mut Catalog, scope: &Scope, name: Text, value: Value) -
             Work::Locked { entry: head.name.clone(), query: query.into(), part: Part::Packages }
         }
     };
-    table.finish("image` and no `packages")?;
+    table.finish("an `image` that has no `packages`")?;
     catalog.add(head, work, base.into_iter().map(|base| (Role::Base, base)).collect()).map(drop)
 }
 
