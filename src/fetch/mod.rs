@@ -1,98 +1,105 @@
-//! Downloads: URLs, git, OCI and apt.
-#![allow(unused_variables)]
+//! Downloads: files, git commits, OCI images and Debian packages, each checked against its pin wherever it came from.
 
-use std::collections::BTreeMap;
+mod debian;
+mod error;
+mod file;
+mod mirror;
+mod place;
+mod program;
+mod receive;
+mod shelf;
+mod transfer;
+
+pub use debian::{PackageQuery, Resolved};
+pub use error::{Error, Result};
+
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use crate::derivation::{Action, Pin};
+use crate::http::{self, Patience};
 use crate::store::{Object, Staged, Store};
-use crate::tree::{Dir, Source};
 use crate::watch::Watch;
-
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-#[derive(Debug, thiserror::Error)]
-#[error("downloads are not written yet")]
-pub struct Error;
-
-impl Error {
-    pub fn hint(&self) -> Option<String> {
-        None
-    }
-
-    pub fn is_mismatch(&self) -> bool {
-        false
-    }
-}
+use mirror::Mirrors;
 
 #[derive(Clone, Default)]
 pub struct Options {
+    /// Only folders and `file:` URLs are read.
     pub offline: bool,
+    /// Folders or URLs.
     pub mirrors: Vec<String>,
+    /// The mirrors of each distribution's archive, such as `debian`.
     pub archives: BTreeMap<String, Vec<String>>,
+    /// The snapshot service of each archive, or `off`. The key `*` stands for all.
     pub snapshots: BTreeMap<String, String>,
     pub stall: Option<Duration>,
 }
 
 pub struct Fetched {
     pub staged: Staged,
+    /// The recipe's URL that met the pin, unless a mirror did.
     pub url: Option<String>,
 }
 
-pub struct PackageQuery<'a> {
-    pub suite: String,
-    pub packages: Vec<String>,
-    pub snapshot: Option<String>,
-    pub base: Option<(&'a Dir, &'a dyn Source)>,
+/// Costs nothing until it is used.
+pub struct Fetcher<'a> {
+    store: &'a Store,
+    options: Options,
+    client: http::Client,
+    mirrors: Mirrors,
+    apt: debian::Apt,
+    /// The mirrors that did not answer. One that is down must not cost each of a hundred downloads its retries.
+    down: Mutex<HashSet<String>>,
 }
-
-pub struct Resolved {
-    pub snapshot: String,
-    pub files: Vec<ResolvedFile>,
-}
-
-pub struct ResolvedFile {
-    pub name: String,
-    pub version: String,
-    pub archive: String,
-    pub path: String,
-    pub size: u64,
-    pub sha256: String,
-}
-
-pub struct Fetcher<'a>(&'a Store);
 
 impl<'a> Fetcher<'a> {
     pub fn new(store: &'a Store, options: Options) -> Self {
-        Self(store)
+        let mirrors = Mirrors::new(&options.mirrors);
+        Self { store, options, client: http::Client::new(), mirrors, apt: Default::default(), down: Mutex::default() }
     }
 
+    /// Tries the mirrors, and then upstream.
     pub fn fetch(&self, action: &Action, watch: &Watch) -> Result<Fetched> {
-        Err(Error)
+        self.fetch_with(action, &self.mirrors, watch)
     }
 
+    /// Tries upstream alone, to learn whether a changed URL still meets the pin.
     pub fn fetch_from_urls(&self, action: &Action, watch: &Watch) -> Result<Fetched> {
-        Err(Error)
+        self.fetch_with(action, &Mirrors::default(), watch)
     }
 
+    fn fetch_with(&self, action: &Action, mirrors: &Mirrors, watch: &Watch) -> Result<Fetched> {
+        match action {
+            Action::Fetch { pin, download } => self.file(pin, download, mirrors, watch),
+            Action::FetchTree { tree_hash, download, unpack } => self.tree(tree_hash, download, unpack, mirrors, watch),
+            other => Err(Error::NoDownload(other.kind())),
+        }
+    }
+
+    /// Whether [`Fetcher::fetch`] has something to try with no network.
     pub fn is_at_hand(&self, action: &Action, watch: &Watch) -> bool {
-        false
+        match action {
+            Action::Fetch { pin, download } => self.file_is_at_hand(pin, download, watch),
+            Action::FetchTree { tree_hash, download, .. } => self.tree_is_at_hand(tree_hash, download, watch),
+            _ => false,
+        }
     }
 
+    /// Whatever `url` holds, and the pin that it meets.
     pub fn unpinned(&self, url: &str, watch: &Watch) -> Result<(Staged, Pin)> {
-        Err(Error)
+        let arrived = self.get(&place::Place::of(url), None, watch)?;
+        Ok((self.store.adopt_file(&arrived.path, arrived.file)?, arrived.pin))
     }
 
-    pub fn export(&self, action: &Action, object: &Object, dir: &Path, watch: &Watch) -> Result<()> {
-        Err(Error)
+    pub fn export(&self, action: &Action, _: &Object, _: &Path, _: &Watch) -> Result<()> {
+        Err(Error::NoDownload(action.kind()))
     }
 
-    pub fn resolve_source(&self, package: &str, suite: &str, watch: &Watch) -> Result<Resolved> {
-        Err(Error)
-    }
-
-    pub fn resolve_packages(&self, query: &PackageQuery, watch: &Watch) -> Result<Resolved> {
-        Err(Error)
+    fn patience(&self) -> Patience {
+        let usual = Patience::default();
+        Patience { stall: self.options.stall.unwrap_or(usual.stall), ..usual }
     }
 }

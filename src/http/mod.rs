@@ -62,7 +62,8 @@ impl Client {
         let mut url = Url::parse(request.url.trim()).map_err(|error| Cause::Malformed(error.to_string()))?;
         let credentials = Credentials::take(&mut url, request.authorization.as_deref(), watch);
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.exchange(request, &url, credentials.authorization(&url, watch), watch)?;
+            let authorization = credentials.authorization(&url, watch).filter(|_| !request.anonymous);
+            let response = self.exchange(request, &url, authorization, watch)?;
             // Only 307 and 308 promise that an upload means the same at the new place.
             let moved = match response.status() {
                 301..=303 => matches!(request.method, Method::GET | Method::HEAD),

@@ -40,6 +40,7 @@ pub struct Request {
     pub(super) url: String,
     pub(super) headers: Vec<(&'static str, String)>,
     pub(super) authorization: Option<String>,
+    pub(super) anonymous: bool,
     pub(super) patience: Patience,
     body: Option<Bytes>,
 }
@@ -47,7 +48,15 @@ pub struct Request {
 impl Request {
     pub fn new(method: Method, url: impl Into<String>) -> Self {
         let patience = Patience::default();
-        Self { method, url: url.into(), headers: Vec::new(), authorization: None, patience, body: None }
+        Self {
+            method,
+            url: url.into(),
+            headers: Vec::new(),
+            authorization: None,
+            anonymous: false,
+            patience,
+            body: None,
+        }
     }
 
     pub fn get(url: impl Into<String>) -> Self {
@@ -62,6 +71,11 @@ impl Request {
             self.headers.push((name, value.into()));
         }
         self
+    }
+
+    /// Sends no `Authorization`, not even from `.netrc`: S3 refuses one beside a presigned URL.
+    pub fn anonymous(self) -> Self {
+        Self { anonymous: true, ..self }
     }
 
     pub fn body(self, bytes: impl Into<Bytes>) -> Self {

@@ -1,0 +1,189 @@
+//! Why a download failed: at one place, or at every place that was tried.
+
+use std::fmt::{self, Write};
+use std::io;
+
+use crate::limit::Exceeded;
+use crate::watch::Interrupted;
+use crate::{archive, http, store, tree};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Http(http::Error),
+    #[error(transparent)]
+    Mismatch(Box<Mismatch>),
+    #[error("{0}: not tried, because drv is offline")]
+    Offline(String),
+    /// One place's failure, in its own words or in those of the program that tried it.
+    #[error("{place}: {why}")]
+    Miss { place: String, why: String, hint: Option<String> },
+    #[error("{}", list(misses))]
+    Nowhere { misses: Vec<Error>, hint: Option<String> },
+    /// What no other place could mend.
+    #[error("{why}")]
+    Refused { why: String, hint: String },
+    #[error("a `{0}` derivation is not a download")]
+    NoDownload(&'static str),
+    #[error(transparent)]
+    Archive(archive::Error),
+    #[error(transparent)]
+    Tree(#[from] tree::Error),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error(transparent)]
+    Limit(#[from] Exceeded),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub struct Mismatch {
+    pub place: String,
+    /// An algorithm's name, the pin's digest and the one that came.
+    pub digests: Vec<(&'static str, String, String)>,
+    pub size: u64,
+    pub media_type: Option<String>,
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: does not match the pin", self.place)?;
+        for (algorithm, expected, got) in &self.digests {
+            write!(f, "\n  expected {algorithm} {expected}\n  got      {algorithm} {got}")?;
+        }
+        let digits = self.size.to_string();
+        let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+        let of = self.media_type.as_ref().map(|media_type| format!(" of {media_type}"));
+        write!(f, "  ({} bytes{})", groups.join(","), of.unwrap_or_default())
+    }
+}
+
+impl Mismatch {
+    fn hint(&self) -> &'static str {
+        match (self.media_type.as_deref(), &self.digests[..]) {
+            (Some("text/html"), _) => "the server sent a web page, not the file; nothing was stored",
+            (_, [("tree_hash", ..)]) => "if the new contents are meant, pin the `tree_hash` above; nothing was stored",
+            _ => {
+                "if the new file is meant, pin the hash above; if a forge only recompressed it, `tree_hash` pins what \
+                 is inside; nothing was stored"
+            }
+        }
+    }
+}
+
+fn list(misses: &[Error]) -> String {
+    match misses {
+        [] => "there is no place to get it from".into(),
+        [only] => only.to_string(),
+        _ => misses.iter().fold("every place failed".into(), |mut text, miss| {
+            _ = write!(text, "\n  {}", miss.to_string().replace('\n', "\n  "));
+            text
+        }),
+    }
+}
+
+impl Error {
+    pub fn hint(&self) -> Option<String> {
+        match self {
+            Self::Http(error) => error.hint().or_else(|| {
+                let gone =
+                    matches!(error.cause, http::Cause::Status(status) if matches!(status.as_u16(), 403 | 404 | 410));
+                gone.then(|| {
+                    "the file may have moved or expired; give it another URL, or a copy with `--mirror DIR`".into()
+                })
+            }),
+            Self::Mismatch(mismatch) => Some(mismatch.hint().into()),
+            Self::Offline(_) => Some("put a copy in a folder and name that with `--mirror DIR`, or go online".into()),
+            Self::Miss { hint, .. } => hint.clone(),
+            Self::Nowhere { misses, hint } => hint.clone().or_else(|| {
+                // Mirrors come first, and what upstream said matters more.
+                misses
+                    .iter()
+                    .rfind(|miss| miss.is_mismatch())
+                    .into_iter()
+                    .chain(misses.iter().rev())
+                    .find_map(Self::hint)
+            }),
+            Self::Refused { hint, .. } => Some(hint.clone()),
+            Self::Archive(error) => error.hint(),
+            Self::Store(error) => error.hint(),
+            Self::NoDownload(_) | Self::Tree(_) | Self::Limit(_) | Self::Interrupted(_) | Self::Io(_) => None,
+        }
+    }
+
+    /// Whether some place answered with other bytes.
+    pub fn is_mismatch(&self) -> bool {
+        match self {
+            Self::Nowhere { misses, .. } => misses.iter().any(Self::is_mismatch),
+            other => matches!(other, Self::Mismatch(_)),
+        }
+    }
+
+    pub(super) fn miss(place: impl ToString, why: impl ToString) -> Self {
+        Self::Miss { place: place.to_string(), why: why.to_string(), hint: None }
+    }
+
+    pub(super) fn refused(why: impl ToString, hint: impl ToString) -> Self {
+        Self::Refused { why: why.to_string(), hint: hint.to_string() }
+    }
+
+    /// Gives a place's failure, or that of all places, the hint of a caller who knows better.
+    pub(super) fn with_hint(mut self, better: impl ToString) -> Self {
+        if let Self::Miss { hint, .. } | Self::Nowhere { hint, .. } = &mut self {
+            *hint = Some(better.to_string());
+        }
+        self
+    }
+}
+
+/// The failures of the places tried so far.
+#[derive(Default)]
+pub struct Misses(Vec<Error>);
+
+impl Misses {
+    /// `None` if another place may do better. A full disk or an interruption ends the search.
+    pub fn note<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Ok(found) => return Ok(Some(found)),
+            Err(Error::Nowhere { misses, .. }) => self.0.extend(misses),
+            Err(miss @ (Error::Http(_) | Error::Mismatch(_) | Error::Offline(_) | Error::Miss { .. })) => {
+                self.0.push(miss)
+            }
+            Err(fatal) => return Err(fatal),
+        }
+        Ok(None)
+    }
+
+    /// Wrong bytes at one place deserve a word even when another has the right ones.
+    pub fn mismatches(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|miss| if let Error::Mismatch(it) = miss { Some(&*it.place) } else { None })
+    }
+}
+
+impl From<Misses> for Error {
+    fn from(Misses(misses): Misses) -> Self {
+        Self::Nowhere { misses, hint: None }
+    }
+}
+
+impl From<http::Error> for Error {
+    fn from(error: http::Error) -> Self {
+        if let http::Cause::Interrupted(stop) = error.cause { stop.into() } else { Self::Http(error) }
+    }
+}
+
+impl From<archive::Error> for Error {
+    fn from(error: archive::Error) -> Self {
+        match error {
+            archive::Error::Interrupted(stop) => stop.into(),
+            archive::Error::Limit(limit) => limit.into(),
+            archive::Error::Io(error) => error.into(),
+            other => Self::Archive(other),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The places that may hold a file, and the search through them in order.
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use url::Url;
+
+use super::error::Misses;
+use super::receive::{Arrived, Receiver, next_piece};
+use super::{Error, Fetcher, Result};
+use crate::derivation::Pin;
+use crate::http::{Cause, redact};
+use crate::limit;
+use crate::watch::Watch;
+
+/// `+` is escaped too, because S3 takes it for a space.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Path(PathBuf),
+    Url(String),
+    /// A file of a server that holds many, and that is asked no more once it fails to answer.
+    Mirrored {
+        server: String,
+        path: String,
+    },
+    /// A file of the host's own apt mirror, which apt may reach through its own proxy, password or transport.
+    Apt(String),
+}
+
+impl Place {
+    pub fn of(url: &str) -> Self {
+        local_path(url).map_or_else(|| Self::Url(url.into()), Self::Path)
+    }
+
+    /// `base` is a folder or a URL.
+    pub fn under(base: &str, path: &str) -> Self {
+        match local_path(base) {
+            Some(folder) => Self::Path(folder.join(path)),
+            None if !base.contains("://") => Self::Path(Path::new(base).join(path)),
+            None => Self::Mirrored { server: base.into(), path: path.into() },
+        }
+    }
+
+    pub fn is_at_hand(&self) -> bool {
+        matches!(self, Self::Path(path) if path.is_file())
+    }
+}
+
+pub fn local_path(url: &str) -> Option<PathBuf> {
+    Url::parse(url).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
+}
+
+/// A token in the server's query stays at the end.
+fn join(server: &str, path: &str) -> String {
+    let (base, query) = server.split_at(server.find('?').unwrap_or(server.len()));
+    format!("{}/{}{query}", base.trim_end_matches('/'), utf8_percent_encode(path, ESCAPED))
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Path(path) => path.display().fmt(f),
+            Self::Url(url) | Self::Apt(url) => redact(url).fmt(f),
+            Self::Mirrored { server, path } => redact(&join(server, path)).fmt(f),
+        }
+    }
+}
+
+/// The first success of `attempt`, or every place's failure.
+pub fn search<P, T>(
+    places: impl IntoIterator<Item = P>,
+    watch: &Watch,
+    mut attempt: impl FnMut(P) -> Result<T>,
+) -> Result<T> {
+    let mut misses = Misses::default();
+    for place in places {
+        if let Some(found) = misses.note(attempt(place))? {
+            misses
+                .mismatches()
+                .for_each(|place| watch.warn(format!("{place} does not match the pin; another place did")));
+            return Ok(found);
+        }
+    }
+    Err(misses.into())
+}
+
+impl Fetcher<'_> {
+    /// Brings the file to the store's disk, if it meets the pin.
+    pub(super) fn get(&self, place: &Place, pin: Option<&Pin>, watch: &Watch) -> Result<Arrived> {
+        let ask = |request| Ok(self.client.send(&request, watch)?);
+        match place {
+            Place::Path(path) => self.copy(path, pin, watch)?.meeting(pin, place),
+            _ if self.options.offline => Err(Error::Offline(place.to_string())),
+            Place::Url(url) => self.download(url, pin, &ask, watch),
+            Place::Apt(url) => self.download_with_apt(url, pin, watch)?.meeting(pin, place),
+            Place::Mirrored { server, .. } if self.down.lock().contains(server) => {
+                Err(Error::miss(place, "not tried, because the server failed earlier"))
+            }
+            Place::Mirrored { server, path } => {
+                let answered = std::cell::Cell::new(false);
+                let ask = |request| ask(request).inspect(|_| answered.set(true));
+                let outcome = self.download(&join(server, path), pin, &ask, watch);
+                if let Err(Error::Http(error)) = &outcome
+                    && matches!(error.cause, Cause::Connection(_) | Cause::Stalled(_) | Cause::Tls(_))
+                    && !answered.get()
+                    && self.down.lock().insert(server.clone())
+                {
+                    watch.warn(format!("{} is left out of this run: {}", redact(server), error.cause));
+                }
+                outcome
+            }
+        }
+    }
+
+    pub(super) fn copy(&self, path: &Path, pin: Option<&Pin>, watch: &Watch) -> Result<Arrived> {
+        let unreadable = |error: std::io::Error| match error.kind() {
+            ErrorKind::NotFound => Error::miss(path.display(), "no such file"),
+            _ => Error::miss(path.display(), error),
+        };
+        // Opening a pipe would wait for ever.
+        let metadata = path.metadata().map_err(unreadable)?;
+        if !metadata.is_file() {
+            return Err(Error::miss(path.display(), "not a file").with_hint("a source takes a folder with `path`"));
+        }
+        limit::DOWNLOAD_SIZE.check(metadata.len())?;
+        let origin = std::fs::File::open(path).map_err(unreadable)?;
+        let scratch = self.store.scratch()?;
+        let mut receiver = Receiver::open(&scratch.path().join("bytes"), pin, watch)?;
+        watch.begin(0, metadata.len());
+        while let Some(piece) = next_piece(&origin).map_err(unreadable)? {
+            receiver.add(&piece, watch)?;
+        }
+        Ok(receiver.finish().kept_by(scratch))
+    }
+}

@@ -1,0 +1,143 @@
+//! Running `git` and `apt` so that they ask nothing, stop when drv does, and use drv's proxy.
+
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use bstr::ByteSlice;
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::{Pid, setsid};
+
+use super::{Error, Result};
+use crate::http::redact;
+use crate::limit::show_duration;
+use crate::watch::{TICK, Watch};
+
+/// How many of its last lines a failure shows.
+const LINES: usize = 12;
+
+pub fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env("LC_ALL", "C").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // apt reads only the lower-case names, and git only `http_proxy` in that case.
+    for name in ["http_proxy", "https_proxy", "no_proxy"] {
+        if let (None, Some(value)) = (env::var_os(name), env::var_os(name.to_uppercase())) {
+            command.env(name, value);
+        }
+    }
+    // With no controlling terminal not even ssh can prompt, and the session is one group to kill.
+    let detach = || Ok(setsid().and_then(|_| nix::sys::prctl::set_pdeathsig(Signal::SIGKILL))?);
+    // SAFETY: the closure makes two system calls and allocates nothing.
+    unsafe { command.pre_exec(detach) };
+    command
+}
+
+/// The standard output of `command`. Its failure is a miss at `place`, in its own words.
+pub fn run(command: &mut Command, place: &str, watch: &Watch) -> Result<Vec<u8>> {
+    stream(command, place, Duration::MAX, watch, |output| {
+        let mut bytes = Vec::new();
+        output.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    })
+}
+
+/// Lets `consume` read the output as it comes. The program is ended once it has reported nothing for `silence`.
+pub fn stream<T: Send>(
+    command: &mut Command,
+    place: &str,
+    silence: Duration,
+    watch: &Watch,
+    consume: impl FnOnce(&mut BufReader<ChildStdout>) -> Result<T> + Send,
+) -> Result<T> {
+    let mut child = command.spawn().map_err(|error| not_started(command, place, &error))?;
+    let (Some(output), Some(errors)) = (child.stdout.take(), child.stderr.take()) else {
+        return Err(io::Error::from(ErrorKind::BrokenPipe).into());
+    };
+    let (report, reports) = crossbeam_channel::unbounded();
+    // Not scoped: a connection that ssh keeps for later holds this pipe open.
+    thread::spawn(move || relay(errors, &report));
+    thread::scope(|scope| {
+        let consumer = scope.spawn(move || consume(&mut BufReader::with_capacity(256 << 10, output)));
+        let (mut said, mut heard) = (Vec::new(), Instant::now());
+        let ended = loop {
+            match reports.recv_timeout(TICK) {
+                Ok(Report::Progress(line)) => watch.say(line),
+                Ok(Report::Line(line)) => said.push(line),
+                Err(RecvTimeoutError::Disconnected) => break Ok(()),
+                Err(RecvTimeoutError::Timeout) if child.try_wait()?.is_some() => break Ok(()),
+                Err(RecvTimeoutError::Timeout) if heard.elapsed() > silence => {
+                    break Err(Error::miss(place, format!("stalled for {}", show_duration(silence))));
+                }
+                Err(RecvTimeoutError::Timeout) if watch.check().is_ok() => continue,
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            heard = Instant::now();
+            said.drain(..said.len().saturating_sub(LINES));
+            if let Err(stop) = watch.check() {
+                break Err(stop.into());
+            }
+        };
+        if ended.is_err() {
+            kill(&child);
+        }
+        let status = child.wait()?;
+        let consumed = consumer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        ended?;
+        match (status.success(), said.is_empty()) {
+            (true, _) => consumed,
+            (false, true) => {
+                consumed.and(Err(Error::miss(place, format!("{:?} ended with {status}", command.get_program()))))
+            }
+            (false, false) => Err(Error::miss(place, said.join("\n  "))),
+        }
+    })
+}
+
+enum Report {
+    Progress(String),
+    Line(String),
+}
+
+/// A line that ends in a bare carriage return is one that the next overwrites.
+fn relay(errors: impl Read, report: &Sender<Report>) {
+    let mut line = Vec::new();
+    let mut bytes = BufReader::new(errors).bytes().map_while(Result::ok);
+    while let Some(end) = bytes.by_ref().find(|&byte| {
+        if line.len() < 1000 {
+            line.push(byte);
+        }
+        matches!(byte, b'\r' | b'\n')
+    }) {
+        let text = tidy(&line.to_str_lossy());
+        line.clear();
+        // ssh ends its messages with both.
+        let is_progress = text.ends_with("done.") || (end == b'\r' && text.contains(['%', '|']));
+        if !text.is_empty() {
+            _ = report.send(if is_progress { Report::Progress(text) } else { Report::Line(text) });
+        }
+    }
+}
+
+/// A server chooses some of these words, and a URL among them may hold a password.
+fn tidy(line: &str) -> String {
+    let words: Vec<_> = line.split_whitespace().map(redact).collect();
+    words.join(" ").replace(char::is_control, "")
+}
+
+fn kill(child: &Child) {
+    // It may have ended by itself.
+    _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
+}
+
+fn not_started(command: &Command, place: &str, error: &io::Error) -> Error {
+    let program = command.get_program().display();
+    match error.kind() {
+        ErrorKind::NotFound => {
+            Error::miss(place, format!("`{program}` is not installed")).with_hint(format!("install `{program}`"))
+        }
+        _ => Error::miss(place, format!("`{program}` did not start: {error}")),
+    }
+}
