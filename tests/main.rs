@@ -1,1 +1,24 @@
-//! Tests of the real binary.
+//! Tests of the real binary. They are one program, so that a small machine links once.
+
+mod support;
+
+mod archives;
+mod budget;
+mod caches;
+mod cli;
+mod debian;
+mod downloads;
+mod explain;
+mod exports;
+mod git;
+mod hrx;
+mod images;
+mod imports;
+mod layers;
+mod realise;
+mod recipes;
+mod rocm;
+mod sandbox;
+mod slurm;
+mod store;
+mod using;
