@@ -3,14 +3,14 @@
 //! A manifest is written only when all its packs are known to be whole. So a pack that has its size, and is older than
 //! a manifest that names it, has not been touched since. Any other is read and hashed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use parking_lot::Mutex;
 
 use super::Result;
 use super::ahead::{REQUESTS, each};
 use super::backend::Backend;
-use super::format::Pack;
+use super::format::{Pack, distinct};
 use crate::watch::Watch;
 
 const STEP: u64 = 8 << 20;
@@ -34,9 +34,15 @@ impl Audit {
     }
 
     /// Those of the packs that are sound, each given with when it was named.
-    pub fn sound(&self, cache: &dyn Backend, packs: &HashMap<Pack, Option<u64>>, watch: &Watch) -> Result<Vec<Pack>> {
-        let packs: Vec<_> = packs.iter().collect();
-        let verdicts = each(REQUESTS / 2, &packs, |&(pack, named)| {
+    pub fn sound(
+        &self,
+        cache: &dyn Backend,
+        packs: impl Iterator<Item = (Pack, Option<u64>)>,
+        watch: &Watch,
+    ) -> Result<HashSet<Pack>> {
+        // Sorted, so that each pack keeps its latest time.
+        let packs = Vec::from_iter(HashMap::<_, _>::from_iter(distinct(packs)));
+        let verdicts = each(REQUESTS / 2, &packs, |(pack, named)| {
             Ok(self.is_sound(cache, pack, *named, watch)?.then_some(*pack))
         })?;
         Ok(verdicts.into_iter().flatten().collect())

@@ -1,10 +1,13 @@
 //! What can go wrong with a cache, and whose fault it is.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use super::backend::TOKEN_VARIABLE;
+use super::format::printable;
 use crate::limit::Exceeded;
+use crate::tree::TreePath;
 use crate::watch::Interrupted;
 use crate::{http, store};
 
@@ -30,8 +33,12 @@ pub enum Error {
     KeyName(String),
     #[error("`{}` already exists, and a key is never overwritten", .0.display())]
     KeyExists(PathBuf),
-    #[error("cannot serve: {0}")]
-    Serve(String),
+    #[error("`{}` holds no token", .0.display())]
+    Token(PathBuf),
+    #[error("{0}")]
+    Tls(String),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
 
     /// The cache's directory failed, where [`Error::Io`] is this machine's own trouble.
     #[error("{0}")]
@@ -52,6 +59,8 @@ pub enum Error {
     Unlisted(String),
     #[error("another `drv cache gc` is at work on this cache")]
     Collecting,
+    #[error("the collection could not show pushers that it is at work, and has stopped")]
+    FenceLost,
 }
 
 impl From<http::Error> for Error {
@@ -66,6 +75,10 @@ impl From<http::Error> for Error {
 impl Error {
     pub(super) fn damaged(key: &str, why: impl ToString) -> Self {
         Self::Damaged { key: key.into(), why: why.to_string() }
+    }
+
+    pub(super) fn wrong_bytes(manifest: &str, path: &TreePath) -> Self {
+        Self::damaged(manifest, printable(&format!("has wrong bytes for `{path}`")))
     }
 
     /// Whether one file of the cache is at fault, and the others may be well.
@@ -92,24 +105,32 @@ impl Error {
             Self::KeyExists(_) => {
                 "choose another file with `--out`; `drv key public FILE` prints that one's public key"
             }
-            Self::Status { status: 401 | 403, s3: true, .. } => {
-                "check `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, and their rights to the bucket"
+            Self::Token(_) => "a token is one line with no spaces; `openssl rand -hex 32` makes a good one",
+            Self::Tls(_) => "give PEM files: the server's certificate before its chain, and its unencrypted key",
+            Self::Listen(..) => "choose another address or port with `--listen`",
+            Self::Status { status, s3: true, detail, .. }
+                if matches!(status, 401 | 403) || detail.contains("Token") =>
+            {
+                "check the credentials in `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or in `AWS_PROFILE`; for SSO \
+                 or a role, `aws configure export-credentials --format env` prints them"
             }
             Self::Status { status: 301 | 400 | 404, s3: true, .. } => {
                 "check the bucket's name, and its region and endpoint, as in `s3://bucket?region=eu-west-1`"
             }
             Self::Status { status: 401 | 403, .. } => {
                 return Some(format!(
-                    "give the token to write in `{TOKEN_VARIABLE}`; one to read is this host's password in `~/.netrc`"
+                    "check the credentials: give the token to write in `{TOKEN_VARIABLE}`; one to read is this host's password in `~/.netrc`"
                 ));
             }
             Self::Status { status: 405 | 501, .. } => "this server is read-only; `drv serve --write-token-file` is not",
             Self::Status { status: 413, .. } => "let the server take uploads of 64 MiB",
+            Self::Status { status: 507, .. } => "the cache's disk is full; `drv cache gc --max-size` makes room",
             Self::WebPage(_) => "check the URL, and whether a proxy or a login page stands before it",
             Self::Damaged { .. } => "`drv cache verify --repair` and another push mend a cache",
             Self::NoCache(_) => "check the URL; `drv push` makes a cache",
             Self::Unlisted(_) => "run this on the server's directory, or through `drv serve` or S3",
             Self::Collecting => "try again when it has ended; one that was killed is forgotten after two minutes",
+            Self::FenceLost => "the cache is sound; run it again",
             _ => return None,
         };
         Some(hint.into())

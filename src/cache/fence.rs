@@ -5,18 +5,21 @@
 //! nothing was deleted meanwhile, and any later collection sees the whole push. Otherwise the pusher waits for it to
 //! fall and pushes again, which sends only what has gone.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::backend::Backend;
 use super::format::{FENCE, millis, seal, unseal};
+use super::key::random;
 use super::{Error, Result};
 use crate::watch::Watch;
 
 /// How often a collection shows that it lives, and after how long a silence it is taken for dead.
-const BEAT: Duration = Duration::from_secs(10);
+const BEAT: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,13 +29,17 @@ pub struct Fence {
     raised: Option<u64>,
 }
 
+fn is_within(span: Duration, time: u64) -> bool {
+    millis(SystemTime::now()).abs_diff(time) < span.as_millis() as u64
+}
+
 impl Fence {
     pub fn read(cache: &dyn Backend, watch: &Watch) -> Result<Self> {
         Ok(cache.read(FENCE, watch)?.and_then(|file| unseal(FENCE, &file.value).ok()).unwrap_or_default())
     }
 
     fn is_up(&self) -> bool {
-        self.raised.is_some_and(|beat| millis(SystemTime::now()).abs_diff(beat) < SILENCE.as_millis() as u64)
+        self.raised.is_some_and(|beat| is_within(SILENCE, beat))
     }
 
     /// The fence as it is once no collection is deleting.
@@ -48,50 +55,63 @@ impl Fence {
             pause = (2 * pause).min(Duration::from_secs(2));
         }
     }
-}
 
-/// The raised fence, which falls when this is dropped.
-pub struct Raised<'a> {
-    cache: &'a dyn Backend,
-    collection: u64,
-    beaten: Mutex<Instant>,
-}
-
-impl<'a> Raised<'a> {
-    pub fn new(cache: &'a dyn Backend, watch: &Watch) -> Result<Self> {
-        if Fence::read(cache, watch)?.is_up() {
+    /// Keeps the fence up for as long as `work` runs.
+    pub fn while_raised<T>(cache: &dyn Backend, watch: &Watch, work: impl FnOnce(&Raised) -> Result<T>) -> Result<T> {
+        if Self::read(cache, watch)?.is_up() {
             return Err(Error::Collecting);
         }
-        let random = ring::rand::generate(&ring::rand::SystemRandom::new());
-        let collection = u64::from_le_bytes(random.map_err(|_| std::io::Error::other("no random bytes"))?.expose());
-        cache.write(FENCE, seal(&Fence { collection, raised: Some(millis(SystemTime::now())) })?, watch)?;
-        Ok(Self { cache, collection, beaten: Mutex::new(Instant::now()) })
+        let (collection, now) = (u64::from_le_bytes(random()?), millis(SystemTime::now()));
+        cache.write(FENCE, seal(&Self { collection, raised: Some(now) })?, watch)?;
+        let raised = &Raised { cache, watch, collection, beaten: Mutex::new(now) };
+        let outcome =
+            thread::scope(|scope| {
+                let (_working, ended) = mpsc::channel::<()>();
+                scope.spawn(move || {
+                    while ended.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) && raised.beat().is_ok() {}
+                });
+                work(raised)
+            });
+        // With a watch of its own, so that an interrupted collection keeps nobody waiting.
+        let lowered = raised.rewrite(None, &Watch::default());
+        outcome.and_then(|value| lowered.map(|()| value))
     }
+}
 
-    /// Called before each step. Fails if another collection has taken the fence, or pushers may think this one dead.
-    pub fn beat(&self, watch: &Watch) -> Result<()> {
-        let mut beaten = self.beaten.lock();
-        if beaten.elapsed() > BEAT {
-            self.rewrite(Some(millis(SystemTime::now())), watch)?;
-            *beaten = Instant::now();
-        }
-        Ok(())
-    }
+/// The right to delete, which only a raised fence gives.
+pub struct Raised<'a> {
+    cache: &'a dyn Backend,
+    watch: &'a Watch,
+    collection: u64,
+    beaten: Mutex<u64>,
+}
 
+impl Raised<'_> {
     /// Fails if another collection raised the fence at the same moment, and wrote last.
     pub fn confirm(&self, watch: &Watch) -> Result<()> {
         if Fence::read(self.cache, watch)?.collection == self.collection { Ok(()) } else { Err(Error::Collecting) }
     }
 
+    /// Fails well before pushers may take this collection for dead, as after a laptop's sleep.
+    pub fn check(&self) -> Result<()> {
+        if is_within(SILENCE / 4, *self.beaten.lock()) { Ok(()) } else { Err(Error::FenceLost) }
+    }
+
+    pub fn delete(&self, key: &str) -> Result<()> {
+        self.check()?;
+        self.cache.delete(key, self.watch)
+    }
+
+    fn beat(&self) -> Result<()> {
+        let now = millis(SystemTime::now());
+        self.check()?;
+        self.rewrite(Some(now), self.watch)?;
+        *self.beaten.lock() = now;
+        Ok(())
+    }
+
     fn rewrite(&self, raised: Option<u64>, watch: &Watch) -> Result<()> {
         self.confirm(watch)?;
         self.cache.write(FENCE, seal(&Fence { collection: self.collection, raised })?, watch)
-    }
-}
-
-impl Drop for Raised<'_> {
-    fn drop(&mut self) {
-        // With a watch of its own, so that an interrupted collection keeps nobody waiting.
-        _ = self.rewrite(None, &Watch::default());
     }
 }

@@ -1,16 +1,17 @@
 //! The files of a cache: where each lies and what it holds. Decoding checks all that one file can say of itself.
 
+use std::collections::{BTreeMap, HashMap};
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use data_encoding::BASE32_DNSSEC;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Error, PublicKey, Result};
 use crate::limit;
-use crate::store::{Record, Signature};
+use crate::store::{Record, Signature, label};
 use crate::tree::{Hash, encoding};
 
 pub const ROOT: &str = "v1/";
@@ -20,6 +21,8 @@ pub const PACKS: &str = "v1/packs/";
 pub const SIMILAR: &str = "v1/similar/";
 /// Where a directory's files are written before they are renamed into place.
 pub const TEMPORARY: &str = "v1/tmp/";
+/// Written and deleted to learn whether a cache takes writes.
+pub const PROBE: &str = "v1/tmp/probe";
 pub const SIGNERS: &str = "v1/signers";
 pub const FENCE: &str = "v1/collection";
 
@@ -27,6 +30,9 @@ pub const LARGEST_CHUNK: u32 = 4 << 20;
 pub const LARGEST_PACK: u32 = 64 << 20;
 /// zstd adds a few bytes a block to what it cannot compress.
 const LARGEST_FRAME: u32 = LARGEST_CHUNK + (64 << 10);
+
+/// As a power of two: what a sealed file may make its reader allocate.
+const LARGEST_WINDOW: u32 = 23;
 
 /// Whether a cache may have a file here. No such path can lead out of its directory.
 pub fn is_key(key: &str) -> bool {
@@ -70,7 +76,9 @@ pub fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
 
 pub fn unseal<T: DeserializeOwned>(key: &str, sealed: &[u8]) -> Result<T> {
     let mut bytes = Vec::new();
-    let mut decoder = zstd::Decoder::with_buffer(sealed)?.take(limit::REPLY_SIZE.get().saturating_add(1));
+    let mut decoder = zstd::Decoder::with_buffer(sealed)?;
+    decoder.window_log_max(LARGEST_WINDOW)?;
+    let mut decoder = decoder.take(limit::REPLY_SIZE.get().saturating_add(1));
     decoder.read_to_end(&mut bytes).map_err(|error| Error::damaged(key, format!("is damaged: {error}")))?;
     limit::REPLY_SIZE.check(bytes.len() as u64)?;
     encoding::decode(&bytes).map_err(|error| Error::damaged(key, format!("holds {error}")))
@@ -81,32 +89,41 @@ pub fn printable(text: &str) -> String {
     text.chars().filter(|c| !c.is_control()).take(256).collect()
 }
 
+/// bincode allocates for a `String` whatever length the input claims, and nothing for a `&str`.
+fn text<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<String, D::Error> {
+    <&str>::deserialize(deserializer).map(printable)
+}
+
 /// One signer's word on one key.
 #[derive(Serialize, Deserialize)]
 struct SignedRecord {
     key: Hash,
     object: Hash,
+    #[serde(deserialize_with = "text")]
     name: String,
-    signature: Signature,
+    #[serde(deserialize_with = "text")]
+    signer: String,
+    signature: Vec<u8>,
 }
 
 pub fn seal_record(record: &Record, signature: &Signature) -> Result<Vec<u8>> {
-    let (name, signature) = (record.name.clone(), signature.clone());
-    seal(&SignedRecord { key: record.key, object: record.object, name, signature })
+    let Signature { signer, bytes } = signature.clone();
+    seal(&SignedRecord { key: record.key, object: record.object, name: record.name.clone(), signer, signature: bytes })
 }
 
-/// The record that lies at `place` and its signer, provided that it belongs there and its signature holds.
-pub fn unseal_record(place: &str, sealed: &[u8]) -> Result<(Record, PublicKey)> {
-    let SignedRecord { key, object, name, signature } = unseal(place, sealed)?;
-    let signer: PublicKey = signature.signer.parse().map_err(|_| Error::damaged(place, "names no signer"))?;
-    let record = Record { key, object, name: printable(&name), built_here: false, signatures: vec![signature] };
+/// The record that lies at `place`, provided that it belongs there and its signature holds.
+pub fn unseal_record(place: &str, sealed: &[u8]) -> Result<Record> {
+    let SignedRecord { key, object, name, signer, signature } = unseal(place, sealed)?;
+    let signer: PublicKey = signer.parse().map_err(|_| Error::damaged(place, "names no signer"))?;
+    let signatures = vec![Signature { signer: signer.to_string(), bytes: signature }];
+    let record = Record { key, object, name, built_here: false, signatures };
     if record_key(&key, &signer) != place {
         return Err(Error::damaged(place, "is a record that belongs elsewhere"));
     }
     if !signer.has_signed(&record, &record.signatures[0].bytes) {
         return Err(Error::damaged(place, "has a false signature"));
     }
-    Ok((record, signer))
+    Ok(record)
 }
 
 /// The keys in the list of signers, latest first. It is only a hint, so a bad line is passed over.
@@ -161,6 +178,7 @@ pub type Placed = (Chunk, Frame);
 pub struct Manifest {
     pub tree: Hash,
     pub references: Vec<Hash>,
+    #[serde(deserialize_with = "text")]
     pub name: String,
     /// When it was last pushed, in milliseconds since 1970.
     pub pushed: u64,
@@ -184,7 +202,7 @@ impl Manifest {
             return Err(Error::damaged(key, "names a chunk of an impossible size"));
         }
         limit::LISTING_SIZE.check(total_size(&manifest.listing))?;
-        Ok(Self { name: printable(&manifest.name), ..manifest })
+        Ok(Self { name: label(&manifest.name), ..manifest })
     }
 
     pub fn hash(&self) -> Hash {
@@ -210,10 +228,6 @@ impl Manifest {
     pub fn download_size(&self) -> u64 {
         self.frames().iter().map(|frame| u64::from(frame.length)).sum()
     }
-
-    pub fn similar_keys(&self) -> Vec<String> {
-        similar_keys(self.contents.iter().map(|(chunk, _)| *chunk))
-    }
 }
 
 pub fn total_size(placed: &[Placed]) -> u64 {
@@ -227,11 +241,29 @@ pub fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
     items
 }
 
-/// Where an object with these chunks is announced: under the few whose hashes are least. Objects that share most of
-/// their chunks share some of those, so a pusher finds them with a few requests, however large the cache is.
-pub fn similar_keys(chunks: impl Iterator<Item = Chunk>) -> Vec<String> {
+/// Objects, given with their references, in groups of which each references only earlier ones.
+pub fn layers(objects: &HashMap<Hash, &[Hash]>) -> Vec<Vec<Hash>> {
+    let (mut heights, mut pending) = (HashMap::new(), Vec::from_iter(objects.keys()));
+    while let Some(&hash) = pending.last() {
+        let below = || objects[hash].iter().filter(|reference| objects.contains_key(reference));
+        let waiting = pending.len();
+        pending.extend(below().filter(|reference| !heights.contains_key(reference)));
+        if pending.len() == waiting {
+            heights.insert(hash, below().map(|reference| heights[reference] + 1).max().unwrap_or(0));
+            pending.pop();
+        }
+    }
+    let mut layers = BTreeMap::<usize, Vec<Hash>>::new();
+    heights.into_iter().for_each(|(hash, height)| layers.entry(height).or_default().push(*hash));
+    layers.into_values().collect()
+}
+
+/// Where an object is announced: under its name, and under the few of its chunks whose hashes are least. Objects that
+/// share most of their chunks share some of those, so a pusher finds them with a few requests, however large the cache.
+pub fn similar_keys(name: &str, chunks: impl Iterator<Item = Chunk>) -> Vec<String> {
     let mut size = 0;
     let hashes = distinct(chunks.inspect(|chunk| size += u64::from(chunk.size)).map(|chunk| chunk.hash));
-    let samples = if size < 256 << 10 { 0 } else { (4 + (size >> 27)).min(32) };
-    hashes.iter().take(samples as usize).map(|hash| format!("{SIMILAR}{}", hash.short())).collect()
+    let samples = if size < 256 << 10 { 0 } else { (5 + (size >> 27)).min(32) };
+    let hashes = [Hash::of(name.as_bytes())].into_iter().chain(hashes);
+    hashes.take(samples as usize).map(|hash| format!("{SIMILAR}{}", hash.short())).collect()
 }

@@ -33,8 +33,26 @@ fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c))
 }
 
-fn tidy(text: &str) -> &str {
+pub(super) fn tidy(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim()
+}
+
+/// A small file's text. Windows PowerShell's `>` saves UTF-16.
+pub(super) fn read_secret(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(4096).read_to_end(&mut bytes)?;
+    Ok(match bytes.strip_prefix(b"\xff\xfe") {
+        Some(wide) => {
+            String::from_utf16_lossy(&Vec::from_iter(wide.as_chunks().0.iter().copied().map(u16::from_le_bytes)))
+        }
+        None => String::from_utf8_lossy(&bytes).into(),
+    })
+}
+
+pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| io::Error::other("the system gave no random bytes"))?;
+    Ok(bytes)
 }
 
 fn parse(text: &str) -> Option<(&str, [u8; 32])> {
@@ -81,9 +99,7 @@ impl SecretKey {
         if !is_name(name) {
             return Err(Error::KeyName(name.into()));
         }
-        let mut seed = [0; 32];
-        SystemRandom::new().fill(&mut seed).map_err(|_| io::Error::other("the system gave no random bytes"))?;
-        let text = format!("{SECRET}{name}:{}\n", BASE64.encode(&seed));
+        let text = format!("{SECRET}{name}:{}\n", BASE64.encode(&random::<32>()?));
         let mut file = match fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(Error::KeyExists(path.into())),
             file => file?,
@@ -96,9 +112,7 @@ impl SecretKey {
         if path.to_string_lossy().contains(SECRET) {
             return Err(io::Error::other("a secret key was given in place of the name of its file").into());
         }
-        let mut bytes = Vec::new();
-        fs::File::open(path)?.take(4096).read_to_end(&mut bytes)?;
-        Self::parse(&String::from_utf8_lossy(&bytes), &format!("`{}`", path.display()))
+        Self::parse(&read_secret(path)?, &format!("`{}`", path.display()))
     }
 
     /// `origin` stands for the text in an error, which never quotes it.
@@ -124,7 +138,7 @@ impl FromStr for SecretKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text, "the key in the environment")
+        Self::parse(text, "`DRV_SECRET_KEY`")
     }
 }
 
@@ -142,6 +156,29 @@ mod tests {
             assert_eq!(text.parse::<SecretKey>().unwrap().public().to_string(), PUBLIC);
         }
         assert_eq!(format!(" {PUBLIC}\r\n").parse::<PublicKey>().unwrap().to_string(), PUBLIC);
+    }
+
+    #[test]
+    fn a_key_file_may_be_in_utf16() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, Vec::from_iter(format!("\u{feff}{KEY}\r\n").encode_utf16().flat_map(u16::to_le_bytes)))
+            .unwrap();
+        assert_eq!(SecretKey::read(file.path()).unwrap().public().to_string(), PUBLIC);
+    }
+
+    #[test]
+    fn trial_a_mutated_key_is_refused_without_being_quoted_or_reads_back_as_itself() {
+        crate::trial::rounds(500, |dice| {
+            let original = dice.pick(&[KEY, PUBLIC]);
+            let text = String::from_utf8_lossy(&dice.mutate(original.as_bytes())).into_owned();
+            match text.parse::<SecretKey>() {
+                Ok(key) => assert_eq!(key.public().to_string().parse::<PublicKey>().unwrap(), *key.public()),
+                Err(error) => assert!(!error.to_string().contains("nWGx")),
+            }
+            if let Ok(key) = text.parse::<PublicKey>() {
+                assert_eq!(key.to_string().parse::<PublicKey>().unwrap(), key);
+            }
+        });
     }
 
     #[test]

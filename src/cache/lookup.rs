@@ -83,7 +83,7 @@ impl Cache {
         let read = |backend: &dyn Backend| {
             backend.read(&place, &self.watch)?.map(|file| format::unseal_record(&place, &file.value)).transpose()
         };
-        let (mut record, _) = self.attempt(read).ok()??;
+        let mut record = self.attempt(read).ok()??;
         // By the name that the user knows the key by, not the one that the cache gives it.
         record.signatures.iter_mut().for_each(|signature| signature.signer = signer.to_string());
         Some(record)

@@ -8,11 +8,14 @@ mod error;
 mod fence;
 mod format;
 mod key;
+mod listing;
 mod lookup;
 mod nearby;
 mod pack;
 mod pull;
 mod push;
+pub mod serve;
+pub mod upkeep;
 
 pub use backend::check_url;
 pub use error::{Error, Result};

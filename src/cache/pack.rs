@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 use std::{iter, thread};
 
@@ -178,4 +179,37 @@ pub fn stream<T: Send, R>(
         });
         consume(&mut ahead(scope, cores(), jobs.enumerate(), &open))
     })
+}
+
+/// Chunks as one stream.
+pub struct Joined<I> {
+    chunks: I,
+    current: Cursor<Vec<u8>>,
+    fault: Option<Error>,
+}
+
+impl<I: Iterator<Item = Result<Vec<u8>>>> Joined<I> {
+    pub fn new(chunks: I) -> Self {
+        Self { chunks, current: Cursor::default(), fault: None }
+    }
+
+    /// Lets `read` have the next `size` bytes. At a fault they end early and the fault is returned, so that the cache's
+    /// is not taken for the reader's.
+    pub fn lend(&mut self, size: u64, read: impl FnOnce(&mut dyn Read) -> Result<()>) -> Result<()> {
+        let outcome = read(&mut self.by_ref().take(size));
+        self.fault.take().map_or(outcome, Err)
+    }
+}
+
+impl<I: Iterator<Item = Result<Vec<u8>>>> Read for Joined<I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.position() == self.current.get_ref().len() as u64 && self.fault.is_none() {
+            match self.chunks.next() {
+                Some(Ok(bytes)) => self.current = Cursor::new(bytes),
+                Some(Err(fault)) => self.fault = Some(fault),
+                None => {}
+            }
+        }
+        self.current.read(buffer)
+    }
 }

@@ -1,21 +1,22 @@
 //! Bringing an object and its closure from the caches into the store, checked against its hash.
 
-use std::collections::{BTreeMap, HashMap};
-use std::io::{self, Cursor, Read};
+use std::collections::HashMap;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use fs_err as fs;
 
 use super::ahead::{REQUESTS, each};
 use super::backend::Backend;
-use super::cut::{Run, files_in_order, runs};
+use super::cut::Run;
 use super::format::{self, Manifest, Placed, total_size};
+use super::listing::Listing;
 use super::lookup::Cache;
 use super::nearby::{self, Nearby};
 use super::{Caches, Error, Result, pack};
 use crate::derivation::Pin;
 use crate::store::{Object, Staged, Staging, Store};
-use crate::tree::{self, File, Hash, Node, Sink, TreePath};
+use crate::tree::{File, Hash, Sink, TreePath};
 use crate::watch::Watch;
 
 /// How many objects of a closure are pulled at once, and the download past which one is pulled alone.
@@ -43,7 +44,7 @@ impl Caches {
     ) -> Result<Option<Object>> {
         let Some(absent) = self.absent(store, hash)? else { return Ok(watch.check().map(|()| None)?) };
         watch.begin(0, absent.values().map(|it| total_size(&it.listing) + total_size(&it.contents)).sum());
-        for layer in layers(&absent, hash) {
+        for layer in format::layers(&absent.iter().map(|(hash, it)| (*hash, it.references.as_slice())).collect()) {
             let pulled = each(OBJECTS, &layer, |object| {
                 let (name, pin) = if object == hash { (name, pin) } else { (absent[object].name.as_str(), None) };
                 self.pull_one(&Pull { store, hash: *object, name, pin, watch })
@@ -136,23 +137,6 @@ impl Caches {
     }
 }
 
-/// The absent objects in groups, each of which references only earlier ones.
-fn layers(absent: &HashMap<Hash, Arc<Manifest>>, top: &Hash) -> Vec<Vec<Hash>> {
-    let (mut heights, mut pending) = (HashMap::new(), Vec::from_iter(absent.get_key_value(top)));
-    while let Some(&(hash, manifest)) = pending.last() {
-        let below = || manifest.references.iter().filter_map(|reference| absent.get_key_value(reference));
-        let waiting = pending.len();
-        pending.extend(below().filter(|(reference, _)| !heights.contains_key(reference)));
-        if pending.len() == waiting {
-            heights.insert(hash, below().map(|(reference, _)| heights[reference] + 1).max().unwrap_or(0));
-            pending.pop();
-        }
-    }
-    let mut layers = BTreeMap::<usize, Vec<Hash>>::new();
-    heights.into_iter().for_each(|(hash, height)| layers.entry(height).or_default().push(*hash));
-    layers.into_values().collect()
-}
-
 fn meets(staged: &Staged, pin: &Pin, watch: &Watch) -> Result<bool> {
     if staged.tree().as_file().is_none() {
         return Ok(false);
@@ -160,38 +144,6 @@ fn meets(staged: &Staged, pin: &Pin, watch: &Watch) -> Result<bool> {
     let mut hasher = pin.hasher();
     io::copy(&mut io::BufReader::with_capacity(1 << 20, watch.stoppable(fs::File::open(staged.path())?)), &mut hasher)?;
     Ok(hasher.finish() == *pin)
-}
-
-/// An object's tree, which its hash vouches for, and how the manifest's chunks make up its files.
-pub(super) struct Listing {
-    tree: Node,
-    files: Vec<(TreePath, File)>,
-    runs: Vec<Run>,
-}
-
-impl Listing {
-    pub fn read(cache: &dyn Backend, manifest: &Manifest, watch: &Watch) -> Result<Self> {
-        let damaged = |why: &str| Error::damaged(&manifest.key(), why);
-        let mut bytes = Vec::new();
-        pack::stream(
-            cache,
-            &manifest.listing,
-            &Nearby::default(),
-            watch,
-            |_, chunk| Ok(chunk),
-            |chunks| chunks.map(|chunk| chunk.map(|chunk| bytes.extend_from_slice(&chunk))).collect::<Result<()>>(),
-        )?;
-        let tree = Node::from_listing(&bytes).map_err(|error| match error {
-            tree::Error::Limit(exceeded) => exceeded.into(),
-            error => damaged(&format!("has a bad listing: {}", format::printable(&error.to_string()))),
-        })?;
-        if tree.hash() != manifest.tree {
-            return Err(damaged("has another object's listing"));
-        }
-        let files = files_in_order(&tree);
-        let runs = runs(&files, manifest.contents.iter().map(|(chunk, _)| chunk));
-        Ok(Self { runs: runs.ok_or_else(|| damaged("has chunks that do not add up to its files"))?, tree, files })
-    }
 }
 
 /// The files that the store does not have already.
@@ -242,9 +194,8 @@ impl Wanted<'_> {
                 if run.chunks.len() == 1 {
                     its.next().transpose()?;
                 } else {
-                    let mut joined = Joined { chunks: its, current: Cursor::default(), fault: None };
-                    let written = self.write_file(run.files.start, &mut joined);
-                    joined.fault.map_or(written, Err)?;
+                    let size = self.files[run.files.start].1.size;
+                    pack::Joined::new(its).lend(size, |bytes| self.write_file(run.files.start, bytes))?;
                 }
             }
             Ok(())
@@ -256,26 +207,6 @@ impl Wanted<'_> {
         if self.staging.write(path, file.executable, contents)? == *file {
             return Ok(());
         }
-        Err(Error::damaged(&self.manifest.key(), format::printable(&format!("has wrong bytes for `{path}`"))))
-    }
-}
-
-/// Chunks as one stream, which ends early at a fault and keeps it, so that it is not taken for the store's.
-struct Joined<I> {
-    chunks: I,
-    current: Cursor<Vec<u8>>,
-    fault: Option<Error>,
-}
-
-impl<I: Iterator<Item = Result<Vec<u8>>>> Read for Joined<I> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.current.position() == self.current.get_ref().len() as u64 && self.fault.is_none() {
-            match self.chunks.next() {
-                Some(Ok(bytes)) => self.current = Cursor::new(bytes),
-                Some(Err(fault)) => self.fault = Some(fault),
-                None => {}
-            }
-        }
-        self.current.read(buffer)
+        Err(Error::wrong_bytes(&self.manifest.key(), path))
     }
 }

@@ -13,7 +13,7 @@ use super::audit::Audit;
 use super::backend::{self, Backend, Dated, Role};
 use super::cut::{Cut, Material};
 use super::fence::Fence;
-use super::format::{self, Chunk, Frame, Manifest, Pack, seal};
+use super::format::{self, Chunk, Frame, Manifest, seal};
 use super::{PublicKey, Result, SecretKey, nearby, pack};
 use crate::http::Client;
 use crate::store::{self, Object, Record, Store};
@@ -64,9 +64,12 @@ fn unless_damaged<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
 }
 
 impl Pusher {
-    /// Fails if the cache cannot be reached, so that nobody builds for hours to learn it.
+    /// Fails if the cache cannot be written to, so that nobody builds for hours to learn it.
     pub fn new(url: &str, key: SecretKey, watch: &Watch) -> Result<Self> {
         let cache = backend::open(url, Role::Writer, &Client::new())?;
+        cache.write(format::PROBE, b"probe\n".into(), watch)?;
+        // A pusher need not have the right to delete.
+        _ = cache.delete(format::PROBE, watch);
         let fence = Fence::read(&*cache, watch)?;
         Ok(Self { cache, key, known: Mutex::new(Known { fence, ..Known::default() }) })
     }
@@ -125,25 +128,38 @@ impl Push<'_> {
         let announcements: Vec<_> = absent
             .iter()
             .flat_map(|(object, cut)| {
-                format::similar_keys(cut.contents.iter().copied()).into_iter().zip(iter::repeat(object.hash))
+                format::similar_keys(&object.name, cut.contents.iter().copied())
+                    .into_iter()
+                    .zip(iter::repeat(object.hash))
             })
             .collect();
         self.learn_from_similar(&absent, &announcements)?;
         let bytes = self.upload(&absent)?;
 
         // Those that were there are written too: that is what keeps them young for `drv cache gc`.
-        let (pushed, new) = (format::millis(SystemTime::now()), absent.len());
+        let new = absent.len();
         manifests.extend(absent);
-        each(REQUESTS, &manifests, |(object, cut)| {
-            let place = |chunks: &[Chunk]| chunks.iter().map(|chunk| (*chunk, self.known.chunks[chunk])).collect();
-            let (references, name) = (object.references.clone(), object.name.clone());
-            let (listing, contents) = (place(&cut.listing), place(&cut.contents));
-            let manifest = Manifest { tree: cut.tree, references, name, pushed, listing, contents };
-            cache.write(&manifest.key(), seal(&manifest)?, watch)
-        })?;
+        self.publish(&manifests)?;
         each(REQUESTS, &announcements, |(key, object)| cache.write(key, seal(object)?, watch))?;
         self.known.objects.extend(objects.iter().map(|object| object.hash));
         Ok(Pushed { objects: new, records: 0, bytes })
+    }
+
+    /// Writes manifests, each after those of its references.
+    fn publish(&self, objects: &[(&Object, Cut)]) -> Result<()> {
+        let pushed = format::millis(SystemTime::now());
+        let by_hash: HashMap<_, _> = objects.iter().map(|(object, cut)| (object.hash, (object, cut))).collect();
+        let place = |chunks: &[Chunk]| chunks.iter().map(|chunk| (*chunk, self.known.chunks[chunk])).collect();
+        for layer in format::layers(&objects.iter().map(|(it, _)| (it.hash, it.references.as_slice())).collect()) {
+            each(REQUESTS, &layer, |hash| {
+                let (object, cut) = by_hash[hash];
+                let (references, name) = (object.references.clone(), object.name.clone());
+                let (listing, contents) = (place(&cut.listing), place(&cut.contents));
+                let manifest = Manifest { tree: cut.tree, references, name, pushed, listing, contents };
+                self.cache.write(&manifest.key(), seal(&manifest)?, self.watch)
+            })?;
+        }
+        Ok(())
     }
 
     fn manifest(&self, object: &Hash) -> Result<Option<Dated<Manifest>>> {
@@ -156,17 +172,12 @@ impl Push<'_> {
         manifests: impl Iterator<Item = &'m Dated<Manifest>>,
         is_wanted: impl Fn(&Chunk) -> bool,
     ) -> Result<()> {
-        let (mut offered, mut packs) = (Vec::new(), HashMap::<Pack, Option<u64>>::new());
-        for Dated { value: manifest, modified } in manifests {
-            for &(chunk, frame) in
-                manifest.placed().filter(|it| is_wanted(&it.0) && !self.known.chunks.contains_key(&it.0))
-            {
-                offered.push((chunk, frame));
-                packs.entry(frame.pack).and_modify(|named| *named = (*named).max(*modified)).or_insert(*modified);
-            }
-        }
-        let sound: HashSet<_> = self.known.audit.sound(self.cache, &packs, self.watch)?.into_iter().collect();
-        self.known.chunks.extend(offered.into_iter().filter(|(_, frame)| sound.contains(&frame.pack)));
+        let is_new = |chunk: &Chunk| is_wanted(chunk) && !self.known.chunks.contains_key(chunk);
+        let offered = manifests.flat_map(|it| it.value.placed().map(|placed| (*placed, it.modified)));
+        let offered: Vec<_> = offered.filter(|((chunk, _), _)| is_new(chunk)).collect();
+        let packs = offered.iter().map(|((_, frame), named)| (frame.pack, *named));
+        let sound = self.known.audit.sound(self.cache, packs, self.watch)?;
+        self.known.chunks.extend(offered.into_iter().map(|it| it.0).filter(|(_, frame)| sound.contains(&frame.pack)));
         Ok(())
     }
 
@@ -226,7 +237,7 @@ impl Push<'_> {
         let were_new = each(REQUESTS, &places, |(place, (record, signer, signature))| {
             let there = unless_damaged(cache.read(place, watch))?;
             let there = there.and_then(|file| format::unseal_record(place, &file.value).ok());
-            let is_new = there.as_ref().is_none_or(|(there, _)| there.object != record.object);
+            let is_new = there.as_ref().is_none_or(|there| there.object != record.object);
             // A signer may change its own word. What is only passed on may be older than what the cache has.
             if !is_new || there.is_none() || signer == key.public() {
                 cache.write(place, format::seal_record(record, signature)?, watch)?;

@@ -164,6 +164,12 @@ pub fn explain(body: &[u8], region: Option<&str>) -> String {
     format::printable(&(code.unwrap_or_default() + &region.unwrap_or_default()))
 }
 
+/// Whether a 403 is about who asks, where `AccessDenied` may only mean that the key is absent.
+pub fn blames_credentials(refusal: &Error) -> bool {
+    let codes = ["InvalidAccessKeyId", "SignatureDoesNotMatch", "RequestTimeTooSkewed"];
+    matches!(refusal, Error::Status { detail, .. } if codes.iter().any(|code| detail.contains(code)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

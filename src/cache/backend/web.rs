@@ -84,7 +84,7 @@ impl Web {
     fn if_present(&self, key: &str, response: Response) -> Result<Option<Response>> {
         match self.success("reading", key, response) {
             Err(Error::Status { status: 404 | 410, detail, .. }) if !detail.contains("NoSuchBucket") => Ok(None),
-            Err(refusal @ Error::Status { status: 403, .. }) => {
+            Err(refusal @ Error::Status { status: 403, .. }) if !s3::blames_credentials(&refusal) => {
                 *self.refusal.lock() = Some(refusal);
                 Ok(None)
             }

@@ -1,0 +1,150 @@
+//! The server's answers. Only the paths that the format has are ever opened.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use fs_err as fs;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use hyper::{Method, Request, StatusCode};
+use tokio::io::AsyncWriteExt;
+use tokio::task::spawn_blocking;
+use tower_http::services::ServeFile;
+use tower_http::timeout::TimeoutBody;
+
+use super::access::Access;
+use crate::cache::backend::{Backend, Directory};
+use crate::cache::format::{self, LARGEST_PACK, PACKS, ROOT};
+use crate::cache::{Error, Result};
+use crate::limit;
+use crate::watch::Watch;
+
+const READ_AT_ONCE: usize = 256 << 10;
+
+pub struct Site {
+    root: PathBuf,
+    directory: Directory,
+    access: Access,
+    pub idle_timeout: Duration,
+    watch: Watch,
+}
+
+fn plain(status: StatusCode) -> Response {
+    let text = format!("{status}\n");
+    match status {
+        StatusCode::UNAUTHORIZED => (status, [(WWW_AUTHENTICATE, r#"Bearer realm="drv", Basic realm="drv""#)], text),
+        StatusCode::METHOD_NOT_ALLOWED => (status, [(ALLOW, "GET, HEAD")], text),
+        _ => (status, [(CACHE_CONTROL, "no-store")], text),
+    }
+    .into_response()
+}
+
+impl Site {
+    pub fn new(dir: &Path, access: Access, idle_timeout: Duration, watch: &Watch) -> Result<Self> {
+        if access.write.is_some() {
+            Directory::new(dir.into()).temporary()?;
+        } else if !dir.is_dir() {
+            return Err(Error::NoCache(dir.display().to_string()));
+        }
+        let root = fs::canonicalize(dir)?;
+        Ok(Self { directory: Directory::new(root.clone()), root, access, idle_timeout, watch: watch.clone() })
+    }
+
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response {
+        let writes = !matches!(*request.method(), Method::GET | Method::HEAD);
+        let authorization = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
+        if let Err(status) = self.access.check(writes, authorization) {
+            return plain(status);
+        }
+        let key = request.uri().path().trim_start_matches('/').to_owned();
+        self.route(request, &key, writes).await.unwrap_or_else(|error| {
+            self.watch.warn(format!("cannot answer for `{key}`: {error}"));
+            match error {
+                Error::Io(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                    plain(StatusCode::INSUFFICIENT_STORAGE)
+                }
+                _ => plain(StatusCode::INTERNAL_SERVER_ERROR),
+            }
+        })
+    }
+
+    async fn route(self: &Arc<Self>, request: Request<Incoming>, key: &str, writes: bool) -> Result<Response> {
+        let method = request.method().clone();
+        match key {
+            "" if !writes => return Ok("This is a binary cache of drv.\n".into_response()),
+            ROOT if !writes => {
+                let files = self.on_disk(key, |site, _| site.directory.list(&Watch::default())).await?;
+                let json = serde_json::to_vec(&files).map_err(io::Error::from)?;
+                return Ok(([(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], json).into_response());
+            }
+            _ if format::is_key(key) && self.on_disk(key, |site, key| Ok(site.is_inside(key))).await? => {}
+            _ => return Ok(plain(StatusCode::NOT_FOUND)),
+        }
+        match method {
+            Method::GET | Method::HEAD => self.send(request, key).await,
+            Method::PUT => self.receive(request.into_body(), key).await.map(plain),
+            Method::DELETE => {
+                self.on_disk(key, |site, key| site.directory.delete(key, &Watch::default())).await?;
+                Ok(StatusCode::NO_CONTENT.into_response())
+            }
+            _ => Ok(plain(StatusCode::NOT_IMPLEMENTED)),
+        }
+    }
+
+    /// Work on disk has a watch of its own, so that a shutdown lets it end.
+    async fn on_disk<T: Send + 'static>(
+        self: &Arc<Self>,
+        key: &str,
+        work: impl FnOnce(&Self, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (site, key) = (self.clone(), key.to_owned());
+        spawn_blocking(move || work(&site, &key)).await.map_err(io::Error::from)?
+    }
+
+    /// Whoever can write in a shared directory could otherwise leave a symlink to the server's own files, or a pipe.
+    fn is_inside(&self, key: &str) -> bool {
+        let path = self.root.join(key);
+        path.ancestors().find_map(|path| path.canonicalize().ok()).is_some_and(|real| real.starts_with(&self.root))
+            && !path.metadata().is_ok_and(|metadata| !metadata.is_file())
+    }
+
+    async fn send(&self, request: Request<Incoming>, key: &str) -> Result<Response> {
+        let mut file = ServeFile::new(self.root.join(key)).with_buf_chunk_size(READ_AT_ONCE);
+        // Not for ever, even for a pack: a push may have mended it.
+        let is_lasting = key.starts_with(PACKS);
+        let response = file.try_call(request).await?;
+        let lifetime = if is_lasting && response.status().is_success() { "max-age=86400" } else { "no-store" };
+        Ok(([(CACHE_CONTROL, lifetime)], response).into_response())
+    }
+
+    /// The file appears only once all of it has come.
+    async fn receive(self: &Arc<Self>, body: Incoming, key: &str) -> Result<StatusCode> {
+        let pack = key.strip_prefix(PACKS);
+        let most = if pack.is_some() { LARGEST_PACK.into() } else { limit::REPLY_SIZE.get() };
+        if body.size_hint().lower() > most {
+            return Ok(StatusCode::PAYLOAD_TOO_LARGE);
+        }
+        let temporary = self.on_disk(key, |site, _| Ok(site.directory.temporary()?)).await?;
+        let (mut file, mut hasher) = (tokio::fs::File::from(temporary.as_file().try_clone()?), blake3::Hasher::new());
+        let mut body = pin!(TimeoutBody::new(self.idle_timeout, body));
+        while let Some(frame) = body.frame().await {
+            let Ok(frame) = frame else { return Ok(StatusCode::REQUEST_TIMEOUT) };
+            let bytes = frame.into_data().unwrap_or_default();
+            if hasher.update(&bytes).count() > most {
+                return Ok(StatusCode::PAYLOAD_TOO_LARGE);
+            }
+            file.write_all(&bytes).await?;
+        }
+        file.flush().await?;
+        if pack.is_some_and(|name| name != hasher.finalize().to_hex().as_str()) {
+            return Ok(StatusCode::UNPROCESSABLE_ENTITY);
+        }
+        self.on_disk(key, |site, key| Ok(site.directory.publish(temporary, key)?)).await?;
+        Ok(StatusCode::CREATED)
+    }
+}
