@@ -123,7 +123,7 @@ impl Bucket {
 
     pub fn request(&self, method: Method, key: &str) -> Request {
         let url = self.url(&method, key);
-        Request::new(method, url)
+        Request::new(method, url).anonymous()
     }
 
     /// Follows the pages to the end. One may be empty and still not be the last.
@@ -133,7 +133,7 @@ impl Bucket {
             let mut action = self.bucket.list_objects_v2(self.credentials.as_ref());
             action.with_prefix(format!("{}{}", self.prefix, format::ROOT));
             token.into_iter().for_each(|token| action.with_continuation_token(token));
-            let page = get(Request::get(action.sign(VALIDITY)))?;
+            let page = get(Request::get(action.sign(VALIDITY)).anonymous())?;
             let page = ListObjectsV2::parse_response(&String::from_utf8_lossy(&page))
                 .map_err(|error| Error::damaged(format::ROOT, format!("has a malformed listing: {error}")))?;
             entries.extend(page.contents.into_iter().filter_map(|file| {

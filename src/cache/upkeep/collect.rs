@@ -73,7 +73,9 @@ impl Rewrite<'_> {
         let moved: HashMap<_, _> = self.copy(&chunks)?.into_iter().collect();
 
         let still_named = each(REQUESTS, &objects, |object| {
-            let Some(found) = cache.manifest(&object.manifest.key, watch)? else { return Ok(Vec::new()) };
+            let Some(found) = cache.manifest(&object.manifest.key, watch)? else {
+                return Ok(self.inventory.packs_of(object));
+            };
             let mut manifest = found.value;
             for (chunk, frame) in manifest.listing.iter_mut().chain(&mut manifest.contents) {
                 if let Some(new) = moved.get(chunk).filter(|_| plan.rewritten.contains(&frame.pack)) {
@@ -97,7 +99,7 @@ impl Rewrite<'_> {
         objects.retain(|(object, packs)| {
             let is_sound = packs.iter().all(|pack| sound.contains(pack));
             if !is_sound {
-                self.watch.warn(format!("`{}` is damaged; `drv cache verify --repair` removes it", object.title()));
+                self.watch.warn(format!("`{}` lies in a damaged pack, and is left as it is", object.title()));
                 packs.iter().for_each(|pack| _ = plan.rewritten.remove(pack));
             }
             is_sound
