@@ -1,0 +1,20 @@
+//! Why a step runs, and what a change did to its files.
+//!
+//! An [`Outline`] is a graph cut down to its shapes, the data that ids are hashes of. Each [`Run`] is remembered with
+//! one, and the causes of a rebuild are the differences between two.
+
+mod causes;
+mod inputs;
+mod inspect;
+mod lines;
+mod local;
+mod outline;
+mod run;
+mod suspects;
+
+pub use causes::{Cause, Change, Kind, causes};
+pub use inspect::{Detail, Inspection, Parts, describe, inspect};
+pub use local::Side;
+pub use outline::{Outline, Paths, Vertex};
+pub use run::{Past, Run, State, Trace, remember};
+pub use suspects::Suspect;
