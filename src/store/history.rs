@@ -52,7 +52,8 @@ pub struct Seen {
 impl Journal {
     /// Drops runs until it is within bounds. The latest two stay whatever they weigh: they explain the last change.
     fn trim(&mut self) {
-        let cited: HashSet<_> = self.names.values().flat_map(|seen| seen.before.into_iter().chain([seen.run])).collect();
+        let cited: HashSet<_> =
+            self.names.values().flat_map(|seen| seen.before.into_iter().chain([seen.run])).collect();
         let (mut age, mut count, mut bytes, mut counted) = (0, 0, 0, HashSet::new());
         self.runs.reverse();
         self.retain(|entry| {
@@ -88,6 +89,11 @@ impl Store {
 
     fn lock_history(&self) -> Result<Lock> {
         self.lock_entry(&Hash::tagged("drv history lock", &()))
+    }
+
+    /// The sum of an object's files' sizes, if the index knows it. Nothing is leased.
+    pub fn size(&self, hash: &Hash) -> Result<Option<u64>> {
+        Ok(self.index.object(hash)?.map(|row| row.totals.bytes))
     }
 
     pub fn journal(&self, project: &str) -> Result<Journal> {
@@ -172,11 +178,12 @@ impl Store {
             let gone = had - journal.files().values().sum::<u64>();
             freed += gone;
             if dry_run || gone == 0 {
-            } else if journal.runs.is_empty() {
+                continue;
+            }
+            // On a full disk the journal cannot be written again, and the room matters more than the history.
+            sweep(&dir, &journal)?;
+            if journal.runs.is_empty() || self.write_file(&dir.join(JOURNAL), &disk::checksummed(&journal)).is_err() {
                 disk::remove_tree(&dir)?;
-            } else {
-                self.write_file(&dir.join(JOURNAL), &disk::checksummed(&journal))?;
-                sweep(&dir, &journal)?;
             }
         }
         Ok(freed)
@@ -262,7 +269,9 @@ mod tests {
     #[test]
     fn collection_forgets_by_age() {
         with_store(|store| {
-            [("old", 1), ("both", 2), ("both", 9)].into_iter().for_each(|(project, time)| add(store, project, time, "a"));
+            [("old", 1), ("both", 2), ("both", 9)]
+                .into_iter()
+                .for_each(|(project, time)| add(store, project, time, "a"));
             let promised = store.collect_history(at(5), true).unwrap();
             assert_eq!(store.journals().unwrap().len(), 2);
             assert_eq!(store.collect_history(at(5), false).unwrap(), promised);

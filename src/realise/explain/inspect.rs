@@ -5,8 +5,8 @@ use std::io;
 
 use serde::Serialize;
 
-use super::suspects::{self, Suspect};
 use super::lines;
+use super::suspects::{self, Suspect};
 use crate::archive::elf;
 use crate::limit::show_size;
 use crate::tree::{File, Hash, Node, Source};

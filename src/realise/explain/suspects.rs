@@ -35,7 +35,9 @@ impl Suspect {
 
     pub fn remedy(self) -> &'static str {
         match self {
-            Self::Date => "take the time from `$SOURCE_DATE_EPOCH`, as in `date -d @$SOURCE_DATE_EPOCH`; `gzip -n` writes none",
+            Self::Date => {
+                "take the time from `$SOURCE_DATE_EPOCH`, as in `date -d @$SOURCE_DATE_EPOCH`; `gzip -n` writes none"
+            }
             Self::BuildId => "link with `-Wl,--build-id=sha1`, which follows from the contents",
             Self::MemberOrder => "sort the list of members, as `find … | sort` and `tar --sort=name` do",
             Self::MemberHeaders => "use `ar D`, or `tar --mtime=@$SOURCE_DATE_EPOCH`",
@@ -113,7 +115,8 @@ fn is_in_date(bytes: &[u8], at: usize) -> bool {
     let (near, at) = (&bytes[start..bytes.len().min(at + MARGIN)], at - start);
     let form: Vec<_> = near.iter().map(|&byte| if byte.is_ascii_digit() { b'0' } else { byte }).collect();
     // A fraction of a second, or the name of a day, lies just beside the part that has a fixed form.
-    let written = DATES.iter().any(|date| form.find_iter(date).any(|found| found <= at + 4 && at < found + date.len() + 10));
+    let written =
+        DATES.iter().any(|date| form.find_iter(date).any(|found| found <= at + 4 && at < found + date.len() + 10));
     let digits = &near[form[..at].rfind_not_byteset("0").map_or(0, |other| other + 1)..];
     let seconds = digits.get(..10).and_then(|digits| digits.to_str().ok()?.parse::<i64>().ok());
     written || seconds.is_some_and(|seconds| (jiff::Timestamp::now().as_second() - seconds).abs() < 366 * 86400)
