@@ -18,8 +18,8 @@ const MOST_BYTES: u64 = 512 << 20;
 pub struct Inspection {
     #[serde(flatten)]
     pub detail: Option<Detail>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub suspects: Vec<Suspect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspect: Option<Suspect>,
 }
 
 #[derive(Debug, Serialize)]
@@ -82,7 +82,7 @@ pub fn inspect([(old, before), (new, after)]: [(&File, &dyn Source); 2]) -> io::
     } else {
         Detail::FirstDifference(suspects::common_prefix(&old, &new))
     };
-    Ok(Inspection { suspects: suspects::find(&old, &new, &detail), detail: Some(detail) })
+    Ok(Inspection { suspect: suspects::find(&old, &new, &detail), detail: Some(detail) })
 }
 
 /// An entry in a few words.

@@ -14,7 +14,7 @@ use crate::store::{Result, Store};
 use crate::tree::Hash;
 
 /// What became of a step, or in a dry run what would.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
     Failed,
@@ -26,6 +26,7 @@ pub enum State {
     InCache,
     Unlocked,
     Present,
+    #[default]
     Unneeded,
 }
 
@@ -56,7 +57,7 @@ pub struct Run {
     pub traces: Vec<Trace>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Trace {
     pub state: State,
     pub key: Option<Hash>,
@@ -77,7 +78,7 @@ impl Trace {
 impl Run {
     pub fn of(store: &Store, graph: &Graph, targets: &[Step], outcome: &Outcome) -> Result<Self> {
         let mut errors: HashMap<_, _> =
-            outcome.failures.iter().map(|failure| (failure.step, failure.to_string())).collect();
+            outcome.failures.iter().map(|failure| (failure.step, failure.error.to_string())).collect();
         let traces = graph.steps().zip(&outcome.steps).map(|(step, fate)| {
             let object = outcome.hash(step);
             let size = object.map(|object| store.size(&object)).transpose()?.flatten();
@@ -103,6 +104,36 @@ impl Run {
             started: outcome.started,
             elapsed: outcome.elapsed,
         })
+    }
+
+    /// A graph of which nothing is known but its recipes.
+    pub fn unbegun(graph: &Graph) -> Self {
+        let (outline, traces) = (Outline::of(graph), graph.steps().map(|_| Trace::default()).collect());
+        Self { outline, targets: Vec::new(), started: SystemTime::now(), elapsed: Duration::ZERO, traces }
+    }
+
+    pub fn having(&self, state: State) -> usize {
+        self.traces.iter().filter(|trace| trace.state == state).count()
+    }
+
+    /// The project's latest earlier run that had made any of this one's targets, and those targets in both.
+    pub fn predecessor(&self, store: &Store) -> Result<Option<(Self, Vec<[usize; 2]>)>> {
+        let journal = store.journal(&self.outline.project)?;
+        for entry in journal.runs.iter().rev().filter(|entry| entry.started < self.started) {
+            let Some(run) = store.past_run::<Self>(&journal.project, &entry.run)? else { continue };
+            let made = run.outline.vertices.iter().zip(0..).filter(|&(_, index)| run.has_made(index));
+            let made: HashMap<_, _> = made.map(|(vertex, index)| (&vertex.name, index)).collect();
+            let pair = |&target: &usize| Some([*made.get(&self.outline.vertices[target].name)?, target]);
+            let pairs: Vec<_> = self.targets.iter().filter_map(pair).collect();
+            if !pairs.is_empty() {
+                return Ok(Some((run, pairs)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn has_made(&self, index: usize) -> bool {
+        self.traces[index].object.is_some() && !matches!(self.traces[index].state, State::Failed | State::Blocked)
     }
 
     /// The chain of steps that took longest, inputs first. No number of cores would have ended the run sooner.

@@ -46,7 +46,7 @@ impl Suspect {
     }
 }
 
-pub fn find(old: &[u8], new: &[u8], detail: &Detail) -> Vec<Suspect> {
+pub fn find(old: &[u8], new: &[u8], detail: &Detail) -> Option<Suspect> {
     let of_members = |members: &Parts| match members.reordered {
         true => Some(Suspect::MemberOrder),
         false => members.are_the_same().then_some(Suspect::MemberHeaders),
@@ -60,8 +60,7 @@ pub fn find(old: &[u8], new: &[u8], detail: &Detail) -> Vec<Suspect> {
             tar_members(old).zip(tar_members(new)).and_then(|(old, new)| of_members(&Parts::between(&old, &new)))
         }
     };
-    let dated = by_form.is_none() && (header_dates_differ(old, new) || has_date(old, new));
-    by_form.or(dated.then_some(Suspect::Date)).into_iter().collect()
+    by_form.or_else(|| (header_dates_differ(old, new) || has_date(old, new)).then_some(Suspect::Date))
 }
 
 fn words(text: &[u8]) -> Vec<&[u8]> {
