@@ -25,6 +25,8 @@ pub enum Error {
     /// What no other place could mend.
     #[error("{why}")]
     Refused { why: String, hint: String },
+    #[error("{part}: {cause}")]
+    Within { part: String, cause: Box<Error> },
     #[error("a `{0}` derivation is not a download")]
     NoDownload(&'static str),
     #[error(transparent)]
@@ -110,6 +112,7 @@ impl Error {
                     .find_map(Self::hint)
             }),
             Self::Refused { hint, .. } => Some(hint.clone()),
+            Self::Within { cause, .. } => cause.hint(),
             Self::Archive(error) => error.hint(),
             Self::Store(error) => error.hint(),
             Self::NoDownload(_) | Self::Tree(_) | Self::Limit(_) | Self::Interrupted(_) | Self::Io(_) => None,
@@ -130,6 +133,15 @@ impl Error {
 
     pub(super) fn refused(why: impl ToString, hint: impl ToString) -> Self {
         Self::Refused { why: why.to_string(), hint: hint.to_string() }
+    }
+
+    /// Names the innermost part that failed.
+    pub(super) fn within(self, part: String) -> Self {
+        if matches!(self, Self::Within { .. } | Self::Interrupted(_)) {
+            self
+        } else {
+            Self::Within { part, cause: self.into() }
+        }
     }
 
     /// Gives a place's failure, or that of all places, the hint of a caller who knows better.

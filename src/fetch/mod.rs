@@ -2,7 +2,10 @@
 
 mod debian;
 mod error;
+mod export;
 mod file;
+mod git;
+mod image;
 mod mirror;
 mod place;
 mod program;
@@ -14,14 +17,14 @@ pub use debian::{PackageQuery, Resolved};
 pub use error::{Error, Result};
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::derivation::{Action, Pin};
 use crate::http::{self, Patience};
-use crate::store::{Object, Staged, Store};
+use crate::store::{Staged, Store};
 use crate::watch::Watch;
 use mirror::Mirrors;
 
@@ -75,6 +78,8 @@ impl<'a> Fetcher<'a> {
         match action {
             Action::Fetch { pin, download } => self.file(pin, download, mirrors, watch),
             Action::FetchTree { tree_hash, download, unpack } => self.tree(tree_hash, download, unpack, mirrors, watch),
+            Action::Git(git) => self.git(git, mirrors, watch),
+            Action::Image(image) => self.image(image, mirrors, watch),
             other => Err(Error::NoDownload(other.kind())),
         }
     }
@@ -84,6 +89,8 @@ impl<'a> Fetcher<'a> {
         match action {
             Action::Fetch { pin, download } => self.file_is_at_hand(pin, download, watch),
             Action::FetchTree { tree_hash, download, .. } => self.tree_is_at_hand(tree_hash, download, watch),
+            Action::Git(git) => self.git_is_at_hand(git, watch),
+            Action::Image(image) => self.image_is_at_hand(image, watch),
             _ => false,
         }
     }
@@ -94,12 +101,12 @@ impl<'a> Fetcher<'a> {
         Ok((self.store.adopt_file(&arrived.path, arrived.file)?, arrived.pin))
     }
 
-    pub fn export(&self, action: &Action, _: &Object, _: &Path, _: &Watch) -> Result<()> {
-        Err(Error::NoDownload(action.kind()))
-    }
-
     fn patience(&self) -> Patience {
         let usual = Patience::default();
         Patience { stall: self.options.stall.unwrap_or(usual.stall), ..usual }
     }
+}
+
+fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

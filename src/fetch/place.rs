@@ -95,7 +95,7 @@ impl Fetcher<'_> {
         match place {
             Place::Path(path) => self.copy(path, pin, watch)?.meeting(pin, place),
             _ if self.options.offline => Err(Error::Offline(place.to_string())),
-            Place::Url(url) => self.download(url, pin, &ask, watch),
+            Place::Url(url) => self.download(url, pin, &limit::DOWNLOAD_SIZE, &ask, watch),
             Place::Apt(url) => self.download_with_apt(url, pin, watch)?.meeting(pin, place),
             Place::Mirrored { server, .. } if self.down.lock().contains(server) => {
                 Err(Error::miss(place, "not tried, because the server failed earlier"))
@@ -103,7 +103,7 @@ impl Fetcher<'_> {
             Place::Mirrored { server, path } => {
                 let answered = std::cell::Cell::new(false);
                 let ask = |request| ask(request).inspect(|_| answered.set(true));
-                let outcome = self.download(&join(server, path), pin, &ask, watch);
+                let outcome = self.download(&join(server, path), pin, &limit::DOWNLOAD_SIZE, &ask, watch);
                 if let Err(Error::Http(error)) = &outcome
                     && matches!(error.cause, Cause::Connection(_) | Cause::Stalled(_) | Cause::Tls(_))
                     && !answered.get()

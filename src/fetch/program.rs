@@ -84,14 +84,16 @@ pub fn stream<T: Send>(
             kill(&child);
         }
         let status = child.wait()?;
-        let consumed = consumer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let consumed = super::joined(consumer);
         ended?;
-        match (status.success(), said.is_empty()) {
-            (true, _) => consumed,
-            (false, true) => {
-                consumed.and(Err(Error::miss(place, format!("{:?} ended with {status}", command.get_program()))))
+        match consumed {
+            // A reader that gave up has broken the pipe, and its own reason is the cause.
+            Err(error) if said.is_empty() || !matches!(error, Error::Miss { .. }) => Err(error),
+            _ if status.success() => consumed,
+            _ if said.is_empty() => {
+                Err(Error::miss(place, format!("`{}` ended with {status}", command.get_program().display())))
             }
-            (false, false) => Err(Error::miss(place, said.join("\n  "))),
+            _ => Err(Error::miss(place, said.join("\n  "))),
         }
     })
 }

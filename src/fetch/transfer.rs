@@ -9,7 +9,7 @@ use super::shelf::Shelf;
 use super::{Error, Fetcher, Result};
 use crate::derivation::Pin;
 use crate::http::{Request, Response, redact};
-use crate::limit;
+use crate::limit::Limit;
 use crate::watch::Watch;
 
 /// A retry is free once this much more of the file is there than ever before.
@@ -19,7 +19,14 @@ const HEADWAY: u64 = 1 << 20;
 pub type Ask<'a> = &'a dyn Fn(Request) -> Result<Response>;
 
 impl Fetcher<'_> {
-    pub(super) fn download(&self, url: &str, pin: Option<&Pin>, ask: Ask, watch: &Watch) -> Result<Arrived> {
+    pub(super) fn download(
+        &self,
+        url: &str,
+        pin: Option<&Pin>,
+        limit: &'static Limit,
+        ask: Ask,
+        watch: &Watch,
+    ) -> Result<Arrived> {
         // Only a pin can tell whether an earlier run's bytes belong to today's file.
         let key = format!("{url} {}", pin.map(Pin::hex).unwrap_or_default());
         let shelf = Shelf::take(self.store, "part", &key, watch)?;
@@ -27,7 +34,7 @@ impl Fetcher<'_> {
             shelf.clear()?;
         }
         let path = shelf.path().join("bytes");
-        let mut transfer = Transfer { url, pin, ask, watch, path: &path, joined: false, validator: None };
+        let mut transfer = Transfer { url, pin, limit, ask, watch, path: &path, joined: false, validator: None };
         let mut outcome = transfer.complete(self);
         if transfer.joined && outcome.as_ref().is_err_and(Error::is_mismatch) {
             shelf.clear()?;
@@ -54,6 +61,7 @@ impl Fetcher<'_> {
 struct Transfer<'a> {
     url: &'a str,
     pin: Option<&'a Pin>,
+    limit: &'static Limit,
     ask: Ask<'a>,
     watch: &'a Watch,
     path: &'a Path,
@@ -71,11 +79,14 @@ impl Transfer<'_> {
         loop {
             let mut response = self.reply(&mut receiver, Request::get(self.url).patience(patience))?;
             let total = whole_length(&response);
-            limit::DOWNLOAD_SIZE.check(total.unwrap_or(0))?;
+            self.limit.check(total.unwrap_or(0))?;
             self.watch.begin(receiver.size(), total.unwrap_or(0));
             let broken = loop {
                 match response.piece() {
-                    Ok(Some(piece)) => receiver.add(&piece, self.watch)?,
+                    Ok(Some(piece)) => {
+                        self.limit.check(receiver.size() + piece.len() as u64)?;
+                        receiver.add(&piece, self.watch)?;
+                    }
                     // A server may answer with less than the range that was asked for.
                     Ok(None) if total.is_some_and(|total| receiver.size() < total) => {
                         break Error::miss(redact(self.url), "the server sends only part of the file");

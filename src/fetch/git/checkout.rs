@@ -1,0 +1,91 @@
+//! From a commit's blobs to a tree, on all cores.
+
+use std::io::{self, BufRead, Read};
+use std::thread;
+
+use super::repository::{Entry, Kind, Repository, malformed};
+use crate::derivation::Git;
+use crate::fetch::{Error, Result};
+use crate::http::redact;
+use crate::tree::{Dir, Node, Sink, Target, TreePath};
+use crate::watch::Watch;
+
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+/// Fewer blobs than this are not worth another `git`.
+const SHARE: usize = 500;
+
+pub struct Checkout<'a> {
+    pub sink: &'a dyn Sink,
+    pub tree: Dir,
+    /// The files that stand for contents kept outside git.
+    pub pointers: Vec<TreePath>,
+    pub watch: &'a Watch,
+}
+
+impl Checkout<'_> {
+    /// A submodule is an empty directory until its own entries come.
+    pub fn add(&mut self, repository: &Repository, entries: &[Entry]) -> Result<()> {
+        self.watch.say("");
+        self.watch.begin(0, entries.iter().map(|entry| entry.size).sum());
+        let cores = thread::available_parallelism().map_or(1, usize::from).min(8);
+        let shares = entries.chunks(entries.len().div_ceil(cores).max(SHARE));
+        let this = &*self;
+        let read: Result<Vec<_>> = thread::scope(|scope| {
+            let readers: Vec<_> = shares.map(|share| scope.spawn(move || this.read(repository, share))).collect();
+            readers.into_iter().map(crate::fetch::joined).collect()
+        });
+        for (entry, (node, is_pointer)) in entries.iter().zip(read?.into_iter().flatten()) {
+            if self.tree.insert(&entry.path, node)?.is_some() {
+                return Err(malformed(&entry.path));
+            }
+            if is_pointer {
+                self.pointers.push(entry.path.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, repository: &Repository, entries: &[Entry]) -> Result<Vec<(Node, bool)>> {
+        let blobs = entries.iter().filter(|entry| entry.kind != Kind::Submodule);
+        let ids: String = blobs.flat_map(|entry| [entry.id.as_str(), "\n"]).collect();
+        repository.filter(&["cat-file", "--batch", "--buffer"], ids.as_bytes(), |output| {
+            entries.iter().map(|entry| self.node(entry, output)).collect()
+        })
+    }
+
+    /// A blob comes as a line that describes it, its bytes, and a newline.
+    fn node(&self, entry: &Entry, output: &mut dyn BufRead) -> Result<(Node, bool)> {
+        if entry.kind == Kind::Submodule {
+            return Ok((Dir::default().into(), false));
+        }
+        let damaged = || Error::miss("git", format!("cannot read `{}`", entry.path));
+        let mut header = String::new();
+        output.read_line(&mut header)?;
+        if header != format!("{} blob {}\n", entry.id, entry.size) {
+            return Err(damaged());
+        }
+        let (mut contents, mut head) = (output.take(entry.size), Vec::new());
+        contents.by_ref().take(4096).read_to_end(&mut head)?;
+        let node = match entry.kind {
+            Kind::File { executable } => {
+                self.sink.write(&entry.path, executable, &mut io::Cursor::new(&head).chain(contents))?.into()
+            }
+            _ => Node::Symlink(Target::new(&head)?),
+        };
+        // A blob that was cut short has no newline after it.
+        output.read_exact(&mut [0]).map_err(|_| damaged())?;
+        self.watch.advance(entry.size);
+        Ok((node, head.starts_with(LFS_POINTER) || entry.path.as_bytes().ends_with(b".dvc")))
+    }
+
+    pub fn finish(self, git: &Git) -> Dir {
+        if !self.pointers.is_empty() {
+            self.watch.warn(format!(
+                "{} has Git LFS or DVC pointers, which stay as they are; pin what a build needs with `[fetch]`: {}",
+                redact(&git.url),
+                super::some_of(&self.pointers)
+            ));
+        }
+        self.tree
+    }
+}

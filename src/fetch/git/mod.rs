@@ -1,0 +1,119 @@
+//! A commit's tree, through the user's own `git`: its credentials and transports, but none of its filters or hooks.
+//!
+//! Nothing is checked out. The tree is the commit's raw blobs, so no setting and no installed tool can change it.
+
+mod checkout;
+mod repository;
+mod submodules;
+mod upstream;
+
+use super::mirror::Mirrors;
+use super::place::{Place, search};
+use super::{Error, Fetched, Fetcher, Result};
+use crate::derivation::{Git, Submodules};
+use crate::limit;
+use crate::tree::{Dir, TreePath};
+use crate::watch::Watch;
+use checkout::Checkout;
+use repository::{Entry, Repository};
+
+/// Where a mirror that drv wrote keeps a commit, with its trees and blobs and none of its history.
+fn pack_path(rev: &str) -> String {
+    format!("git/{rev}.pack")
+}
+
+/// A visit to a commit and then to its submodules. It holds one repository at a time, so two cannot deadlock.
+struct Walk<'a> {
+    fetcher: &'a Fetcher<'a>,
+    mirrors: &'a Mirrors,
+    offline: bool,
+    watch: &'a Watch,
+    visit: &'a mut dyn FnMut(&Repository, &[Entry]) -> Result<()>,
+    entries: u64,
+}
+
+impl Walk<'_> {
+    /// `at` is the commit's place in the whole tree. True if a mirror gave it.
+    fn commit(&mut self, git: &Git, at: &TreePath, may_be_local: bool) -> Result<bool> {
+        let repository = Repository::open(self.fetcher.store, git, self.watch)?;
+        let mirrored = !repository.has_commit() && self.obtain(&repository, may_be_local)?;
+        let mut read = || {
+            let entries = repository.list(at)?;
+            self.entries += entries.len() as u64;
+            limit::ENTRIES.check(self.entries)?;
+            (self.visit)(&repository, &entries).map(|()| entries)
+        };
+        let entries = match read() {
+            Err(damage @ Error::Miss { .. }) => {
+                repository.discard()?;
+                return Err(damage.with_hint("drv's copy of the repository was damaged, and is gone now; try again"));
+            }
+            entries => entries?,
+        };
+        let submodules = submodules::chosen(&repository, &entries, at, self.watch)?;
+        drop(repository);
+        for (path, submodule) in submodules {
+            // As with `git submodule`, a repository from elsewhere may not name one of this machine.
+            let outcome = self.commit(&submodule, &path, upstream::is_local(&git.url));
+            outcome.map_err(|error| error.within(format!("the submodule `{path}`")))?;
+        }
+        Ok(mirrored)
+    }
+
+    fn obtain(&self, repository: &Repository, may_be_local: bool) -> Result<bool> {
+        let packs = self.mirrors.named(&pack_path(&repository.git.rev), self.watch);
+        let packs = packs.into_iter().filter(|place| !self.offline || place.is_at_hand());
+        search(packs.map(Some).chain([None]), self.watch, |pack| match pack {
+            Some(place) => repository.import(&self.fetcher.get(&place, None, self.watch)?.path, &place).map(|()| true),
+            None => upstream::fetch(repository, self.fetcher.patience(), self.offline, may_be_local).map(|()| false),
+        })
+    }
+}
+
+impl Fetcher<'_> {
+    fn walk(
+        &self,
+        git: &Git,
+        mirrors: &Mirrors,
+        offline: bool,
+        watch: &Watch,
+        visit: &mut dyn FnMut(&Repository, &[Entry]) -> Result<()>,
+    ) -> Result<bool> {
+        Walk { fetcher: self, mirrors, offline, watch, visit, entries: 0 }.commit(git, &TreePath::default(), true)
+    }
+
+    pub(super) fn git(&self, git: &Git, mirrors: &Mirrors, watch: &Watch) -> Result<Fetched> {
+        let staging = self.store.staging(watch)?;
+        let mut checkout = Checkout { sink: &staging, tree: Dir::default(), pointers: Vec::new(), watch };
+        let mirrored =
+            self.walk(git, mirrors, self.options.offline, watch, &mut |from, all| checkout.add(from, all))?;
+        let tree = checkout.finish(git);
+        Ok(Fetched { staged: staging.finish(tree.into())?, url: (!mirrored).then(|| git.url.clone()) })
+    }
+
+    pub(super) fn git_is_at_hand(&self, git: &Git, watch: &Watch) -> bool {
+        // Only the commit itself can say which submodules it has.
+        if git.submodules != Submodules::None {
+            return self.walk(git, &self.mirrors, true, watch, &mut |_, _| Ok(())).is_ok();
+        }
+        self.mirrors.named(&pack_path(&git.rev), watch).iter().any(Place::is_at_hand)
+            || Repository::open(self.store, git, watch)
+                .is_ok_and(|repository| repository.has_commit() || upstream::is_at_hand(&repository))
+    }
+
+    pub(super) fn export_git(&self, git: &Git, dir: &std::path::Path, watch: &Watch) -> Result<()> {
+        let mut pack = |repository: &Repository, _: &[Entry]| {
+            super::export::write(dir, &pack_path(&repository.git.rev), |out| repository.pack(out))
+        };
+        self.walk(git, &self.mirrors, self.options.offline, watch, &mut pack).map(drop)
+    }
+}
+
+/// The first few, for a message.
+fn some_of(paths: &[TreePath]) -> String {
+    let named: Vec<_> = paths.iter().take(8).map(|path| format!("`{path}`")).collect();
+    match paths.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}

@@ -1,0 +1,220 @@
+//! The bare repository that drv keeps for each URL, so that the next commit costs only what has changed.
+//!
+//! `refs/drv/COMMIT` says that a commit's whole tree is there, and tells a server what need not be sent.
+
+use std::io::{self, BufRead, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use fs_err as fs;
+
+use crate::derivation::Git;
+use crate::fetch::place::Place;
+use crate::fetch::shelf::Shelf;
+use crate::fetch::{Error, Result, program};
+use crate::http::redact;
+use crate::limit;
+use crate::store::{Store, remove_tree};
+use crate::tree::TreePath;
+use crate::watch::Watch;
+
+/// Set when drv runs from a hook or `git rebase --exec`, and meant for another repository.
+const FOREIGN_VARIABLES: [&str; 9] = [
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_QUARANTINE_PATH",
+    "GIT_SHALLOW_FILE",
+    "GIT_NAMESPACE",
+    "GIT_DEFAULT_HASH",
+];
+
+const SETTINGS: [&str; 6] = [
+    "core.hooksPath=/dev/null",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "fetch.writeCommitGraph=false",
+    // git syncs a pack to disk, and not a loose object.
+    "fetch.unpackLimit=1",
+    "pack.compression=6",
+];
+
+pub struct Repository<'a> {
+    shelf: Shelf,
+    pub git: &'a Git,
+    pub watch: &'a Watch,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub path: TreePath,
+    pub kind: Kind,
+    pub id: String,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File { executable: bool },
+    Symlink,
+    Submodule,
+}
+
+impl<'a> Repository<'a> {
+    pub fn open(store: &Store, git: &'a Git, watch: &'a Watch) -> Result<Self> {
+        let key = format!("{} {}", redact(&git.url), git.rev.len());
+        Ok(Self { shelf: Shelf::take(store, "git", &key, watch)?, git, watch })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.shelf.path().join(name)
+    }
+
+    pub fn place(&self) -> String {
+        redact(&self.git.url)
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut git = program::command("git");
+        FOREIGN_VARIABLES.iter().for_each(|name| _ = git.env_remove(name));
+        git.env("GIT_DIR", self.shelf.path()).env("GIT_NO_REPLACE_OBJECTS", "1");
+        git.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(arguments);
+        git
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        program::run(&mut self.command(arguments), &self.place(), self.watch)
+    }
+
+    /// Runs git with `input` as its standard input, and lets `consume` read its output.
+    pub fn filter<T: Send>(
+        &self,
+        arguments: &[&str],
+        input: &[u8],
+        consume: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send,
+    ) -> Result<T> {
+        let mut file = tempfile::tempfile_in(self.shelf.path())?;
+        file.write_all(input).and_then(|()| file.rewind())?;
+        let mut git = self.command(arguments);
+        program::stream(git.stdin(file), &self.place(), Duration::MAX, self.watch, |output| consume(output))
+    }
+
+    pub fn reference(&self) -> String {
+        format!("refs/drv/{}", self.git.rev)
+    }
+
+    pub fn has_commit(&self) -> bool {
+        self.path("HEAD").exists() && self.run(&["rev-parse", "--verify", "--quiet", &self.reference()]).is_ok()
+    }
+
+    /// Makes the repository if there is none, and clears away what a killed git left.
+    pub fn prepare(&self) -> Result<()> {
+        let packs = self.path("objects/pack").read_dir().into_iter().flatten().flatten();
+        let unfinished = packs.filter(|pack| pack.file_name().as_encoded_bytes().starts_with(b"tmp_"));
+        let locks = ["shallow", "config", "HEAD", "packed-refs", &self.reference()].map(|name| format!("{name}.lock"));
+        let mut leftovers = unfinished.map(|pack| pack.path()).chain(locks.map(|name| self.path(&name)));
+        leftovers.try_for_each(|path| remove_tree(&path))?;
+        let format = (self.git.rev.len() == 64).then_some("--object-format=sha256");
+        let arguments: Vec<_> = ["init", "--quiet", "--bare", "--template="].into_iter().chain(format).collect();
+        self.run(&arguments).or_else(|_| self.discard().and_then(|()| self.run(&arguments))).map(drop)
+    }
+
+    pub fn discard(&self) -> Result<()> {
+        self.shelf.clear()
+    }
+
+    /// Marks the commit as held, if all of its tree is there.
+    pub fn claim(&self) -> Result<()> {
+        let rev = self.git.rev.as_str();
+        self.run(&["rev-list", "--objects", "--no-walk", "--quiet", &format!("{rev}^{{commit}}"), "--"])?;
+        self.run(&["update-ref", &self.reference(), rev]).map(drop)
+    }
+
+    /// git names each object of a pack by its hash, so a pack that holds the commit holds the right bytes.
+    pub fn import(&self, pack: &Path, place: &Place) -> Result<()> {
+        self.prepare()?;
+        let mut index = self.command(&["index-pack", "--stdin"]);
+        program::run(index.stdin(fs::File::open(pack)?.into_file()), &place.to_string(), self.watch)?;
+        let claimed =
+            self.run(&["rev-parse", "--verify", &format!("{}^{{commit}}", self.git.rev)]).and_then(|commit| {
+                fs::OpenOptions::new().append(true).create(true).open(self.path("shallow"))?.write_all(&commit)?;
+                self.claim()
+            });
+        claimed.map_err(|error| match error {
+            Error::Miss { .. } => Error::miss(place, format!("it does not hold all of the commit {}", self.git.rev)),
+            other => other,
+        })
+    }
+
+    /// Every object is compressed afresh and whole, so the bytes do not depend on what else the repository holds.
+    pub fn pack(&self, out: &mut (dyn Write + Send)) -> Result<()> {
+        let objects = self.run(&["rev-list", "--objects", "--no-walk", "--no-object-names", &self.git.rev, "--"])?;
+        let arguments = ["pack-objects", "--quiet", "--stdout", "--window=0", "--no-reuse-object"];
+        self.filter(&arguments, &objects, |pack| Ok(io::copy(&mut self.watch.reader(pack), out)?)).map(drop)
+    }
+
+    /// The commit's files, links and submodules, with `at` before each path.
+    pub fn list(&self, at: &TreePath) -> Result<Vec<Entry>> {
+        self.filter(&["ls-tree", "-r", "-z", "--long", "--full-tree", &self.git.rev], b"", |output| {
+            let (mut entries, mut bytes) = (Vec::new(), 0_u64);
+            for row in output.split(0) {
+                let entry = Entry::parse(&row?, at)?;
+                bytes = bytes.saturating_add(entry.size);
+                entries.push(entry);
+                limit::ENTRIES.check(entries.len() as u64).and(limit::UNPACKED_SIZE.check(bytes))?;
+            }
+            Ok(entries)
+        })
+    }
+}
+
+impl Entry {
+    /// `MODE TYPE ID SIZE`, a tab, and the path.
+    fn parse(row: &[u8], at: &TreePath) -> Result<Self> {
+        let unreadable = || Error::miss("git", format!("cannot read the entry `{}`", row.as_bstr()));
+        let (fields, name) = row.split_once_str("\t").ok_or_else(unreadable)?;
+        let fields: Vec<_> = fields.to_str().unwrap_or_default().split_whitespace().collect();
+        let [mode, _, id, size] = fields[..] else { return Err(unreadable()) };
+        let kind = match mode {
+            "160000" => Kind::Submodule,
+            "120000" => Kind::Symlink,
+            _ => Kind::File { executable: mode == "100755" },
+        };
+        let size = if kind == Kind::Submodule { 0 } else { size.parse().map_err(|_| unreadable())? };
+        let own = TreePath::parse(name)?;
+        if own.as_bytes() != name || own.is_root() || own.parts().any(|part| part.eq_ignore_ascii_case(b".git")) {
+            return Err(malformed(name.as_bstr()));
+        }
+        let path: TreePath = at.names().chain(own.names()).collect();
+        limit::PATH_DEPTH.check(path.parts().count() as u64)?;
+        Ok(Self { path, kind, id: id.into(), size })
+    }
+}
+
+pub fn malformed(path: impl std::fmt::Display) -> Error {
+    Error::refused(format!("the commit's entry `{path}` is one that git would not check out"), "pin another commit")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mutated_row_is_refused_or_stays_below_its_submodule() {
+        let at = TreePath::parse("sub").unwrap();
+        let row = b"100755 blob e69de29bb2d1d6434b8b29ae775ad8c2e48c5391     12\tbin/a\tb";
+        assert_eq!(Entry::parse(row, &at).unwrap().path.as_bytes(), b"sub/bin/a\tb");
+        for name in ["../a", ".", "a/./b", ".GIT/config"] {
+            assert!(Entry::parse(format!("100644 blob e69d 0\t{name}").as_bytes(), &at).is_err(), "{name}");
+        }
+        crate::trial::rounds(1000, move |dice| {
+            if let Ok(entry) = Entry::parse(&dice.mutate(row), &at) {
+                assert!(entry.path.strip_prefix(&at).is_some_and(|rest| !rest.is_root()));
+            }
+        });
+    }
+}

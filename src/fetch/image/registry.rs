@@ -1,0 +1,192 @@
+//! The pulling side of the OCI distribution protocol, with basic and token authentication.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use url::{Host, Url, form_urlencoded};
+
+use super::challenge::{self, Challenge};
+use super::login::{self, DOCKER_HUB, Login};
+use super::manifest::{Blob, MEDIA_TYPES};
+use crate::fetch::receive::Arrived;
+use crate::fetch::{Error, Fetcher, Result};
+use crate::http::{self, Method, Request, Response, redact};
+use crate::limit;
+use crate::watch::Watch;
+
+pub struct Registry<'a> {
+    fetcher: &'a Fetcher<'a>,
+    host: String,
+    name: String,
+    /// Where `/v2/` lies.
+    origin: Mutex<Url>,
+    authorization: Mutex<Option<String>>,
+    has_answered: AtomicBool,
+}
+
+/// The host, the origin and the repository's name, by Docker's rules. A scheme in front asks for plain HTTP.
+fn locate(repository: &str) -> Option<(String, Url, String)> {
+    let (scheme, rest) = repository.split_once("://").map_or((None, repository), |(scheme, rest)| (Some(scheme), rest));
+    let (host, name) = match rest.split_once('/') {
+        Some((first, name)) if scheme.is_some() || first == "localhost" || first.contains(['.', ':']) => (first, name),
+        _ => (DOCKER_HUB, rest),
+    };
+    let is_part = |part: &str| {
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        part.starts_with(is_plain) && part.chars().all(|c| is_plain(c) || "._-".contains(c))
+    };
+    let (host, name) = (login::host_of(host), Some(name).filter(|name| name.split('/').all(is_part))?);
+    if host == DOCKER_HUB {
+        let name = if name.contains('/') { name.into() } else { format!("library/{name}") };
+        return Some((host.into(), "https://registry-1.docker.io".parse().ok()?, name));
+    }
+    let is_loopback = match Url::parse(&format!("https://{host}")).ok()?.host()? {
+        Host::Domain(domain) => domain == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    };
+    let origin = format!("{}://{host}", scheme.unwrap_or(if is_loopback { "http" } else { "https" }));
+    Some((host.into(), origin.parse().ok().filter(|_| !host.contains('@'))?, name.into()))
+}
+
+impl<'a> Registry<'a> {
+    pub fn new(fetcher: &'a Fetcher, repository: &str) -> Result<Self> {
+        let (host, origin, name) = locate(repository).ok_or_else(|| {
+            let hint = "write `HOST/NAME@sha256:…`, with the name in lower case";
+            Error::refused(format!("`{}` is not an image's repository", redact(repository)), hint)
+        })?;
+        Ok(Self { fetcher, host, name, origin: origin.into(), authorization: None.into(), has_answered: false.into() })
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.has_answered.load(Relaxed)
+    }
+
+    pub fn get(&self, blob: &Blob, watch: &Watch) -> Result<Arrived> {
+        let digest: String = blob.pin.digests().map(|(algorithm, hex)| format!("{algorithm}:{hex}")).collect();
+        let url = format!("{}v2/{}/{}/{digest}", self.origin.lock(), self.name, blob.section);
+        if self.fetcher.options.offline {
+            return Err(Error::Offline(url));
+        }
+        let accepted = if blob.section == "manifests" { MEDIA_TYPES.join(", ") } else { "*/*".into() };
+        let ask = |request: Request| self.send(&request.header("accept", &accepted), &url, watch);
+        match self.fetcher.download(&url, Some(&blob.pin), blob.limit, &ask, watch) {
+            // That is how a server that wants TLS answers plain HTTP.
+            Err(Error::Http(http::Error { cause: http::Cause::Status(status), .. }))
+                if status == 400 && url.starts_with("http:") && !self.has_answered() =>
+            {
+                _ = self.origin.lock().set_scheme("https");
+                self.get(blob, watch)
+            }
+            outcome => outcome.inspect(|_| self.has_answered.store(true, Relaxed)),
+        }
+    }
+
+    /// A token lasts minutes, so any request may need a new one.
+    fn send(&self, request: &Request, url: &str, watch: &Watch) -> Result<Response> {
+        let send = |authorization: Option<String>| {
+            let signed = authorization.into_iter().fold(request.clone(), |it, value| it.header("authorization", value));
+            self.fetcher.client.send(&signed, watch)
+        };
+        let held = self.authorization.lock().clone();
+        let mut response = send(held)?;
+        // Wherever a redirect led has no claim to the user's login.
+        if response.status() == 401
+            && response.url().origin() == self.origin.lock().origin()
+            && let Some(authorization) = self.authorize(&response, watch)?
+        {
+            *self.authorization.lock() = Some(authorization.clone());
+            response = send(Some(authorization))?;
+        }
+        match response.status() {
+            401 | 403 | 404 | 429 => Err(self.refusal(url, response)),
+            _ => Ok(response),
+        }
+    }
+
+    fn authorize(&self, response: &Response, watch: &Watch) -> Result<Option<String>> {
+        let challenges: Vec<_> = response.headers("www-authenticate").flat_map(challenge::parse).collect();
+        match (challenges.iter().find(|it| it.scheme == "bearer"), login::find(&self.host, watch)) {
+            (Some(bearer), login) => Ok(Some(format!("Bearer {}", self.token(bearer, login, watch)?))),
+            (None, Some(Login::Password { user, password })) => Ok(Some(http::basic(&user, &password))),
+            (None, _) => Ok(None),
+        }
+    }
+
+    fn token(&self, challenge: &Challenge, login: Option<Login>, watch: &Watch) -> Result<String> {
+        let parameter = |name| challenge.parameters.get(name).map(String::as_str);
+        let is_safe = |realm: &Url| realm.scheme() == "https" || self.origin.lock().scheme() == "http";
+        let realm = parameter("realm").and_then(|realm| Url::parse(realm).ok()).filter(is_safe);
+        let mut realm = realm.ok_or_else(|| Error::miss(&self.host, "it names no HTTPS server to get a token from"))?;
+        let scope = format!("repository:{}:pull", self.name);
+        let service = parameter("service").map(|service| ("service", service));
+        let pairs = service.into_iter().chain([("scope", parameter("scope").unwrap_or(&scope))]);
+        let place = redact(realm.as_str());
+
+        let request = if let Some(Login::Identity(token)) = &login {
+            let grant = [("grant_type", "refresh_token"), ("client_id", "drv"), ("refresh_token", token)];
+            let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).extend_pairs(grant).finish();
+            Request::new(Method::POST, realm).header("content-type", "application/x-www-form-urlencoded").body(form)
+        } else {
+            // A challenge separates its scopes by spaces, and a query repeats the parameter.
+            for (name, value) in pairs {
+                let values = value.split(|c| c == ' ' && name == "scope");
+                realm.query_pairs_mut().extend_pairs(values.map(|value| (name, value)));
+            }
+            match &login {
+                Some(Login::Password { user, password }) => {
+                    Request::get(realm).header("authorization", http::basic(user, password))
+                }
+                _ => Request::get(realm),
+            }
+        };
+        let response = self.fetcher.client.send(&request.patience(self.fetcher.patience()), watch)?;
+        if response.status() != 200 {
+            return Err(self.refusal(&place, response));
+        }
+        let bytes = limit::REPLY_SIZE.read(response).map_err(|error| Error::miss(&place, error))?;
+        let reply: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let token = ["token", "access_token"].iter().find_map(|key| reply[key].as_str().filter(|it| !it.is_empty()));
+        token.map(String::from).ok_or_else(|| Error::miss(place, "its reply holds no token"))
+    }
+
+    /// In the registry's own words, where it has any.
+    fn refusal(&self, place: &str, response: Response) -> Error {
+        let status = response.status();
+        let reply: Value =
+            serde_json::from_slice(&limit::REPLY_SIZE.read(response).unwrap_or_default()).unwrap_or_default();
+        let message =
+            reply["errors"][0]["message"].as_str().map(|text| format!(": {:.300}", text.escape_debug().to_string()));
+        let hint = match status {
+            404 => "check the repository and the digest; a registry may drop an image that no tag names".into(),
+            429 => format!("wait, or `docker login {}` for a higher limit", self.host),
+            _ => format!("if the name is right, the image is private: run `docker login {}`", self.host),
+        };
+        Error::miss(place, format!("HTTP {status}{}", message.unwrap_or_default())).with_hint(hint)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repositories_are_found_by_dockers_rules() {
+        let found = |repository| locate(repository).map(|(_, origin, name)| format!("{origin}{name}"));
+        assert_eq!(found("ubuntu"), found("docker.io/library/ubuntu"));
+        assert_eq!(found("rocm/dev"), found("index.docker.io/rocm/dev"));
+        assert!(found("docker.io/ubuntu").unwrap().ends_with("/library/ubuntu"));
+        for (repository, url) in [
+            ("r.invalid:8443/a/b", "https://r.invalid:8443/a/b"),
+            ("localhost/a", "http://localhost/a"),
+            ("[::1]:5000/a", "http://[::1]:5000/a"),
+            ("http://lab/a", "http://lab/a"),
+        ] {
+            assert_eq!(found(repository).unwrap(), url);
+        }
+        for wrong in ["r.invalid/a/../b", "r.invalid/a?b", "Ubuntu", "r.invalid/", "me:pw@r.invalid/a"] {
+            assert_eq!(found(wrong), None, "{wrong}");
+        }
+    }
+}
