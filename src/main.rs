@@ -18,4 +18,7 @@ mod tree;
 mod trial;
 mod watch;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    sandbox::early_main();
+    cli::main()
+}

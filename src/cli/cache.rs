@@ -1,0 +1,10 @@
+//! `drv cache`
+
+use super::{Context, Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args, _cx: &Context) -> Result<()> {
+    Err(Error::new("not written yet"))
+}

@@ -1,0 +1,88 @@
+//! An error as the user sees it: what went wrong, the next step, and an exit code.
+
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+
+use console::style;
+
+use super::output::{Closed, printable};
+use crate::{archive, cache, fetch, http, limit, realise, recipe, sandbox, store, tree, watch};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub struct Error {
+    /// Empty if all has been said.
+    message: String,
+    hint: Option<String>,
+    code: u8,
+}
+
+impl Error {
+    pub fn new(message: impl ToString) -> Self {
+        Self { message: message.to_string(), hint: None, code: 1 }
+    }
+
+    pub fn usage(message: impl ToString) -> Self {
+        Self { code: 2, ..Self::new(message) }
+    }
+
+    pub fn exit(code: u8) -> Self {
+        Self { code, ..Self::new("") }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn with_hint(self, hint: Option<String>) -> Self {
+        Self { hint, ..self }
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.message.is_empty()
+    }
+
+    pub fn print(&self, _store: Option<&Path>) {
+        let mut text = format!("{} {}", style("error:").for_stderr().red().bold(), printable(&self.message));
+        if let Some(hint) = &self.hint {
+            text += &format!("\n{} {}", style("hint:").for_stderr().cyan().bold(), printable(hint));
+        }
+        note!("{text}");
+    }
+
+    pub fn conclude(self, store: Option<&Path>) -> ExitCode {
+        if !self.is_silent() {
+            self.print(store);
+        }
+        self.code.into()
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        if error.get_ref().is_some_and(|cause| cause.is::<Closed>()) { Self::exit(0) } else { Self::new(error) }
+    }
+}
+
+macro_rules! convert {
+    (hinted: $($hinted:ty),*; plain: $($plain:ty),*) => {
+        $(impl From<$hinted> for Error {
+            fn from(error: $hinted) -> Self {
+                Self::new(&error).with_hint(error.hint())
+            }
+        })*
+        $(impl From<$plain> for Error {
+            fn from(error: $plain) -> Self {
+                Self::new(error)
+            }
+        })*
+    };
+}
+
+convert! {
+    hinted: archive::Error, cache::Error, fetch::Error, http::Error, realise::Error, recipe::Error, sandbox::Error,
+        store::Error;
+    plain: limit::Exceeded, tree::Error, watch::Interrupted
+}

@@ -1,0 +1,14 @@
+//! `drv gc`
+
+use super::{Context, Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args, _cx: &Context) -> Result<()> {
+    Err(Error::new("not written yet"))
+}
+
+pub fn keep_within_limit(_cx: &Context) -> Result<()> {
+    Ok(())
+}

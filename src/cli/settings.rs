@@ -1,0 +1,158 @@
+//! Settings: flags, then `DRV_*`, then the user's `config.toml`. See `docs/settings.md`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+use super::{Error, Result};
+use crate::limit::{self, parse_duration, parse_size};
+use crate::realise::slurm;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Where they were read from. It need not exist.
+    #[serde(skip)]
+    pub file: PathBuf,
+    #[serde(skip)]
+    pub state_dir: PathBuf,
+    pub store: PathBuf,
+    pub jobs: Option<NonZeroUsize>,
+    #[serde(deserialize_with = "size")]
+    pub memory: Option<u64>,
+    #[serde(deserialize_with = "size")]
+    pub max_size: Option<u64>,
+    pub offline: bool,
+    pub mirrors: Vec<String>,
+    pub caches: Vec<String>,
+    pub trust: Vec<String>,
+    pub key: Option<PathBuf>,
+    #[serde(deserialize_with = "duration")]
+    pub stall_timeout: Option<Duration>,
+    pub archives: BTreeMap<String, Vec<String>>,
+    pub snapshots: BTreeMap<String, String>,
+    pub slurm: slurm::Settings,
+    limits: BTreeMap<String, Amount>,
+}
+
+#[derive(Deserialize)]
+struct Amount(#[serde(deserialize_with = "size")] Option<u64>);
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        number => number.to_string(),
+    };
+    parse_size(&text).map(Some).map_err(de::Error::custom)
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+/// An empty variable is as good as none.
+fn variable<T, E: Display>(name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<Option<T>> {
+    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
+    let parsed = parse(value.to_string_lossy().trim());
+    parsed.map(Some).map_err(|cause| Error::usage(format!("`{name}` cannot be used: {cause}")))
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
+}
+
+fn words(text: &str) -> Result<Vec<String>, &'static str> {
+    shlex::split(text).ok_or("a quote is not closed")
+}
+
+fn pairs(text: &str) -> Result<Vec<(String, String)>, &'static str> {
+    let pair = |word: &String| word.split_once('=').map(|(archive, url)| (archive.into(), url.into()));
+    words(text)?.iter().map(pair).collect::<Option<_>>().ok_or("write it as `debian=URL ubuntu=URL`")
+}
+
+fn flag(text: &str) -> Result<bool, &'static str> {
+    match text.to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("write `1` or `0`"),
+    }
+}
+
+impl Settings {
+    pub fn load(store: Option<PathBuf>) -> Result<Self> {
+        let xdg = xdg::BaseDirectories::with_prefix("drv");
+        let file = path_variable("DRV_CONFIG").or_else(|| xdg.get_config_file("config.toml")).unwrap_or_default();
+        let mut settings = Self::read(&file)?;
+        settings.anchor_paths(file.parent().unwrap_or(&file));
+        settings.take_variables()?;
+
+        let own = Some(settings.store).filter(|store| !store.as_os_str().is_empty());
+        let store = store.or_else(|| path_variable("DRV_STORE")).or(own).or_else(|| xdg.get_data_file("store"));
+        settings.store = store.ok_or_else(|| Error::usage("there is no home directory").hint("pass `--store DIR`"))?;
+        settings.state_dir = xdg.get_state_home().unwrap_or_else(|| settings.store.clone());
+        settings.file = file;
+        settings.apply_limits()?;
+        Ok(settings)
+    }
+
+    fn read(file: &Path) -> Result<Self> {
+        let unusable = |cause: &dyn Display| {
+            Error::new(format!("the settings in `{}` cannot be used: {}", file.display(), cause.to_string().trim_end()))
+                .hint("mend that file, and save it as UTF-8; every key is optional")
+        };
+        match std::fs::File::open(file).and_then(|file| limit::RECIPE_SIZE.read(file)) {
+            Ok(bytes) => toml::from_slice(&bytes).map_err(|cause| unusable(&cause)),
+            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Self::default()),
+            Err(cause) => Err(unusable(&cause)),
+        }
+    }
+
+    /// A path in the file is relative to the file, or starts with `~/`.
+    fn anchor_paths(&mut self, dir: &Path) {
+        let anchor = |path: &Path| match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(below), Some(home)) => home.join(below),
+            _ => dir.join(path),
+        };
+        for path in [&mut self.store].into_iter().chain(&mut self.key).filter(|path| !path.as_os_str().is_empty()) {
+            *path = anchor(path);
+        }
+        for place in self.mirrors.iter_mut().chain(&mut self.caches).filter(|place| !place.contains("://")) {
+            *place = anchor(place.trim().as_ref()).display().to_string();
+        }
+    }
+
+    fn take_variables(&mut self) -> Result<()> {
+        self.jobs = variable("DRV_JOBS", str::parse)?.or(self.jobs);
+        self.memory = variable("DRV_MEMORY", parse_size)?.or(self.memory);
+        self.max_size = variable("DRV_MAX_SIZE", parse_size)?.or(self.max_size);
+        self.offline = variable("DRV_OFFLINE", flag)?.unwrap_or(self.offline);
+        self.stall_timeout = variable("DRV_STALL_TIMEOUT", parse_duration)?.or(self.stall_timeout);
+        self.key = path_variable("DRV_KEY").or(self.key.take());
+        for (name, list) in [("DRV_MIRRORS", &mut self.mirrors), ("DRV_CACHES", &mut self.caches), ("DRV_TRUST", &mut self.trust)] {
+            variable(name, words)?.into_iter().for_each(|words| *list = words);
+        }
+        if let Some(archives) = variable("DRV_ARCHIVES", pairs)? {
+            self.archives.clear();
+            archives.into_iter().for_each(|(archive, url)| self.archives.entry(archive).or_default().push(url));
+        }
+        if let Some(snapshots) = variable("DRV_SNAPSHOTS", |text| pairs(if text == "off" { "*=off" } else { text }))? {
+            self.snapshots = snapshots.into_iter().collect();
+        }
+        Ok(())
+    }
+
+    fn apply_limits(&mut self) -> Result<()> {
+        for limit in limit::ALL {
+            let in_file = self.limits.remove(limit.key).and_then(|amount| amount.0);
+            variable(&limit.variable(), parse_size)?.or(in_file).into_iter().for_each(|value| limit.set(value));
+        }
+        let Some(unknown) = self.limits.keys().next() else { return Ok(()) };
+        let known = limit::ALL.map(|limit| format!("`{}`", limit.key)).join(", ");
+        Err(Error::new(format!("`limits.{unknown}` in `{}` is no limit", self.file.display())).hint(format!("there are {known}")))
+    }
+}

@@ -1,0 +1,122 @@
+//! The ways of making an object, one for each kind of derivation.
+
+mod build;
+mod linkage;
+mod merge;
+mod patch;
+mod pick;
+mod toolchain;
+
+pub use build::{Share, build_spec};
+
+use super::{Error, Realiser, Result};
+use crate::archive;
+use crate::derivation::{Action, Derivation, Role, Step};
+use crate::store::{self, Object, Store};
+use crate::tree::{Dir, Hash, Node};
+use crate::watch::Watch;
+
+/// A derivation with its inputs' objects. It needs no graph, so it can travel to another machine.
+#[derive(Clone)]
+pub struct Job<'a> {
+    pub name: &'a str,
+    pub action: &'a Action,
+    pub key: Hash,
+    pub inputs: Vec<(Role, Hash)>,
+    /// What a build is given of the machine.
+    pub share: Share,
+}
+
+pub struct Made {
+    pub object: Hash,
+    pub peak_memory: u64,
+    /// The recipe's URL that met the pin.
+    pub url: Option<String>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(derivation: &'a Derivation, key: Hash, hash_of: impl Fn(Step) -> Option<Hash>) -> Self {
+        let inputs = derivation.inputs.iter().filter_map(|input| Some((input.role.clone(), hash_of(input.step)?)));
+        let Derivation { name, action, .. } = derivation;
+        Self { name, action, key, inputs: inputs.collect(), share: Share::default() }
+    }
+
+    fn hashes(&self, wanted: impl Fn(&Role) -> bool) -> Vec<Hash> {
+        self.inputs.iter().filter(|(role, _)| wanted(role)).map(|&(_, hash)| hash).collect()
+    }
+
+    fn objects(&self, store: &Store, wanted: impl Fn(&Role) -> bool) -> Result<Vec<Object>> {
+        self.hashes(wanted).iter().map(|hash| object(store, hash)).collect()
+    }
+
+    fn object(&self, store: &Store, role: Role) -> Result<Object> {
+        let absent = || store::Error::Absent(format!("that is the {role} of `{}`", self.name)).into();
+        self.objects(store, |other| *other == role)?.pop().ok_or_else(absent)
+    }
+
+    fn references(&self) -> Vec<Hash> {
+        self.hashes(|role| *role == Role::Runtime)
+    }
+}
+
+pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
+    let store = realiser.store;
+    let (mut url, mut peak_memory) = (None, 0);
+    // A build's output lies in here until it is committed.
+    let scratch;
+    let staged = match job.action {
+        Action::Fetch { .. } | Action::FetchTree { .. } | Action::Git(_) | Action::Image(_) => {
+            let failed = |cause: crate::fetch::Error| Error::Download { cause: cause.into(), caches: Vec::new() };
+            let fetched = realiser.fetcher.fetch(job.action, watch).map_err(failed)?;
+            url = fetched.url;
+            fetched.staged
+        }
+        Action::Local(local) => store.import(local, watch)?,
+        Action::Unpack(how) => {
+            let staging = store.staging(watch)?;
+            let tree = archive::unpack(&file(job.object(store, Role::Archive)?)?.path, how, &staging, watch)?;
+            staging.finish(tree.into())?
+        }
+        Action::Select(path) => pick::select(store, job, path, watch)?,
+        Action::Files(paths) => pick::files(store, job, paths, watch)?,
+        Action::Patches(files) => patch::gather(store, job, files, watch)?,
+        Action::Patch => patch::apply(store, job, watch)?,
+        Action::Toolchain => toolchain::install(store, job, watch)?,
+        Action::Merge(merge) => merge::merge(store, job, merge, watch)?,
+        Action::Build(_) if let Some(cluster) = &realiser.cluster => return cluster.build(realiser, job, watch),
+        Action::Build(build) => {
+            scratch = store.scratch()?;
+            let built = build::run(store, job, build, scratch.path(), watch);
+            if built.is_err() && realiser.options.keep_failed && watch.check().is_ok() {
+                let kept = store.failed_path(job.name);
+                store::remove_tree(&kept)?;
+                fs_err::rename(scratch.path(), kept)?;
+            }
+            let (staged, usage) = built?;
+            peak_memory = usage.peak_memory;
+            staged
+        }
+        Action::Unlocked { .. } => return Err(Error::Missing(vec![format!("\n  `{}`", job.name)])),
+    };
+    Ok(Made { object: store.commit(staged, job.name, &job.references())?.hash, peak_memory, url })
+}
+
+fn object(store: &Store, hash: &Hash) -> Result<Object> {
+    Ok(store.object(hash)?.ok_or_else(|| store::Error::Absent(hash.short()))?)
+}
+
+pub fn closure(store: &Store, objects: &[Hash]) -> Result<Vec<Object>> {
+    let absent = || store::Error::Absent(objects.iter().map(Hash::short).collect::<Vec<_>>().join(" or "));
+    Ok(store.closure(objects)?.ok_or_else(absent)?)
+}
+
+pub fn directory(store: &Store, object: &Object) -> Result<Dir> {
+    match store.listing(&object.hash)? {
+        Node::Dir(dir) => Ok(dir),
+        _ => Err(Error::NotADirectory(object.name.clone())),
+    }
+}
+
+fn file(object: Object) -> Result<Object> {
+    if object.path.is_file() { Ok(object) } else { Err(Error::NotAFile(object.name)) }
+}
