@@ -18,6 +18,8 @@ impl Step {
 
 #[derive(Debug, Default)]
 pub struct Graph {
+    /// Whose recipes these are, so that two projects may use one name in one store. Never hashed.
+    pub project: String,
     derivations: Vec<Derivation>,
     ids: Vec<Option<Hash>>,
     by_name: HashMap<String, Step>,

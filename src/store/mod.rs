@@ -37,6 +37,7 @@ pub use lock::Lock;
 pub use object::{Object, label};
 pub use record::{Cost, Record, Signature};
 pub use run::Scratch;
+pub use scan::exactly;
 pub use staging::{Staged, Staging};
 
 use std::collections::HashMap;
