@@ -21,12 +21,17 @@ pub fn built_in(dir: &Path, state_dir: &Path) -> Result<Vec<PathBuf>> {
     write_new(recipes.chain([(dir.join(lock::FILE_NAME), lock.to_string().into())]).collect())
 }
 
-/// Writes none of them if one is there already.
-pub fn write_new(files: Vec<(PathBuf, Vec<u8>)>) -> Result<Vec<PathBuf>> {
-    if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+pub fn check_new(path: &Path) -> Result<()> {
+    if path.symlink_metadata().is_ok() {
         return Err(Error::new(format!("`{}` exists already, so nothing was written", path.display()))
             .with_hint("move it away, or choose another place"));
     }
+    Ok(())
+}
+
+/// Writes none of them if one is there already.
+pub fn write_new(files: Vec<(PathBuf, Vec<u8>)>) -> Result<Vec<PathBuf>> {
+    files.iter().try_for_each(|(path, _)| check_new(path))?;
     let write = |path: &Path, bytes: &[u8]| -> io::Result<()> {
         path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         std::fs::File::create_new(path)?.write_all(bytes).inspect_err(|_| _ = std::fs::remove_file(path))

@@ -13,8 +13,6 @@ use crate::recipe::error::listed;
 use crate::recipe::place::Place;
 use crate::recipe::{Error, Recipes, Result};
 
-/// The import under which the written recipe finds the built-in ones.
-const BUILT_IN: &str = "builtin";
 /// What drv unpacks, of all that makepkg does.
 const ARCHIVES: &[&str] = &[".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".zip"];
 /// Single compressed files, with the program that makepkg runs on each.
@@ -99,8 +97,8 @@ impl Pkgbuild {
         Ok(Self { file, toolchain, evaluation })
     }
 
-    /// `evaluated` is the evaluation's store path, and `dir` is where the recipe will lie.
-    pub fn import(&self, recipes: &Recipes, evaluated: &Path, dir: &Path) -> Result<Imported> {
+    /// `evaluated` is the evaluation's store path, and `output` the file that the recipe will be, if that is known.
+    pub fn import(&self, recipes: &Recipes, evaluated: &Path, output: Option<&Path>) -> Result<Imported> {
         let variables = self.variables(evaluated)?;
         let names = variables.all("pkgname");
         let is_name = |name: &str| {
@@ -112,8 +110,9 @@ impl Pkgbuild {
             return Err(self.error("`pkgname` is missing, or is not a package's name"));
         }
         let sources = self.sources(&variables)?;
-        let pkgbuild = relative(&self.file, dir)?;
-        let prefix = if recipes.place == Place::built_in() { format!("{BUILT_IN}/") } else { String::new() };
+        let pkgbuild = relative(&self.file, output)?;
+        let import = way_to(recipes, output)?;
+        let prefix = import.as_ref().map_or(String::new(), |(name, ..)| format!("{name}/"));
 
         let mut out = Imported::default();
         out.comment(&format!(
@@ -131,8 +130,8 @@ impl Pkgbuild {
         for source in sources.iter().filter(|source| matches!(source.origin, Origin::Signature)) {
             out.note(format!("the signature `{}` is left out; the pins stand for it", source.file_name));
         }
-        if !prefix.is_empty() {
-            out.table("import", BUILT_IN).key("builtin", true);
+        if let Some((name, key, value)) = import {
+            out.table("import", name).key(key, value);
         }
         let mut inputs = vec![("pkgbuild".to_owned(), pkgbuild.display().to_string())];
         let mut script = "mkdir src pkg\n".to_owned();
@@ -325,15 +324,32 @@ fn license(licenses: &[String]) -> String {
     terms.collect::<Vec<_>>().join(" AND ")
 }
 
-/// The way from `dir` to `file`, starting with a dot as a recipe's paths do.
-fn relative(file: &Path, dir: &Path) -> Result<PathBuf> {
-    let real = |path: &Path| {
-        let cannot = |cause| Error::new(format!("cannot read `{}`: {cause}", path.display()));
-        Path::new(".").join(path).canonicalize().map_err(cannot)
-    };
-    let (to, from) = (real(file.parent().unwrap_or(file))?, real(dir)?);
+/// The import through which the recipe at `output` sees `recipes`: its name, key and value. None if it joins them.
+fn way_to(recipes: &Recipes, output: Option<&Path>) -> Result<Option<(&'static str, &'static str, toml_edit::Value)>> {
+    let Place::Disk(path) = &recipes.place else { return Ok(Some(("builtin", "builtin", true.into()))) };
+    let joins = |file: &Path| real(file).is_ok_and(|file| file.parent() == path.canonicalize().ok().as_deref());
+    if path.is_dir() && output.is_none_or(joins) {
+        return Ok(None);
+    }
+    Ok(Some(("base", "file", relative(path, output)?.display().to_string().into())))
+}
+
+/// The way to `file` from the recipe at `output`, starting with a dot as a recipe's paths do. Else an absolute path.
+fn relative(file: &Path, output: Option<&Path>) -> Result<PathBuf> {
+    let to = real(file)?;
+    let Some(mut from) = output.map(real).transpose()? else { return Ok(to) };
+    from.pop();
     let shared = to.iter().zip(&from).take_while(|(a, b)| a == b).count();
     let up = from.iter().skip(shared).map(|_| "..".as_ref());
     let start = (from.iter().count() == shared).then_some(".".as_ref());
-    Ok(start.into_iter().chain(up).chain(to.iter().skip(shared)).chain(file.file_name()).collect())
+    Ok(start.into_iter().chain(up).chain(to.iter().skip(shared)).collect())
+}
+
+/// An absolute path with no symlink among its directories, which need not exist yet.
+fn real(path: &Path) -> Result<PathBuf> {
+    let path =
+        std::path::absolute(path).map_err(|cause| Error::new(format!("cannot find `{}`: {cause}", path.display())))?;
+    let mut dirs = path.ancestors().skip(usize::from(!path.is_dir()));
+    let found = dirs.find_map(|dir| Some(dir.canonicalize().ok()?.join(path.strip_prefix(dir).ok()?)));
+    Ok(found.map_or(path.clone(), |found| found.components().collect()))
 }

@@ -19,6 +19,9 @@ use crate::recipe::table::Value;
 use crate::recipe::{Error, Result, upstream};
 use crate::watch::Watch;
 
+/// Where the runs of TheRock's nightly releases lie.
+pub const NIGHTLY: &str = "https://therock-nightly-artifacts.s3.amazonaws.com";
+
 /// What a program needs in order to run.
 const WORKING: &[&str] = &["lib", "run"];
 const ON_REQUEST: &[&str] = &["dev", "test", "dbg", "doc", "sys"];
