@@ -87,11 +87,24 @@ impl At {
         let start = line_starts[number - 1];
         let line = text[start..].lines().next().unwrap_or_default();
         let [from, to] = [span.start, span.end].map(|offset| line.floor_char_boundary(offset.saturating_sub(start)));
+        let line = without_passwords(line);
         let mark = AnnotationKind::Primary.span(from..to);
-        let snippet = Snippet::source(line).path(shown).line_start(number).annotation(mark);
+        let snippet = Snippet::source(&line).path(shown).line_start(number).annotation(mark);
         let rendered = Renderer::plain().render(&[Level::ERROR.primary_title("").element(snippet)]);
         rendered.split_once('\n').map_or_else(|| format!("  --> {self}"), |(_title, rest)| rest.into())
     }
+}
+
+/// Stars out each URL's user and password, byte for byte, so that positions in the line still hold.
+fn without_passwords(line: &str) -> String {
+    let mut shown = line.to_owned();
+    for (start, _) in line.match_indices("://") {
+        let authority = line[start + 3..].split(['/', '"', '\'', ' ']).next().unwrap_or_default();
+        if let Some(length) = authority.rfind('@') {
+            shown.replace_range(start + 3..start + 3 + length, &"*".repeat(length));
+        }
+    }
+    shown
 }
 
 impl fmt::Display for At {

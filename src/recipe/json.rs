@@ -1,9 +1,9 @@
 //! JSON values that know which entry of their document they are.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use super::document::{At, Document, Text};
@@ -11,26 +11,41 @@ use super::{Error, Result};
 
 /// Parses into the form that does not depend on how the file was saved: keys sorted, strings trimmed, hashes in lower case.
 pub fn parse(document: &Arc<Document>) -> Result<Value> {
-    serde_json::from_str(&document.text).map(|Canonical(value)| value).map_err(|error| {
+    let (mut reader, mut entry) = (serde_json::Deserializer::from_str(&document.text), String::new());
+    let parsed = Canonical(&mut entry).deserialize(&mut reader).and_then(|value| reader.end().map(|()| value));
+    parsed.map_err(|error| {
         let at = document.at_line(error.line(), error.column());
+        let within = entry.strip_prefix('.').map_or(String::new(), |entry| format!(", in `{entry:.200}`"));
         if error.is_eof() {
-            return at.error("the manifest ends too early").with_hint("it was cut short; copy or download it again");
+            return (at.error(format!("the manifest ends too early{within}")))
+                .with_hint("it was cut short; copy or download it again");
         }
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-        at.error(format!("the manifest is not valid JSON: {cause}")).with_hint("mend that line, or copy the file again")
+        (at.error(format!("the manifest is not valid JSON{within}: {cause}"))).with_hint("mend that line, or copy the file again")
     })
 }
 
-struct Canonical(Value);
+/// Holds the path of the entry being read, which after an error is the one at fault.
+struct Canonical<'a>(&'a mut String);
 
-impl<'de> Deserialize<'de> for Canonical {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Canonical(Value::Null)).map(Self)
+impl Canonical<'_> {
+    fn below<T, E>(&mut self, step: fmt::Arguments, read: impl FnOnce(Canonical) -> Result<T, E>) -> Result<T, E> {
+        let length = self.0.len();
+        _ = self.0.write_fmt(step);
+        read(Canonical(self.0)).inspect(|_| self.0.truncate(length))
     }
 }
 
-impl<'de> Visitor<'de> for Canonical {
+impl<'de> DeserializeSeed<'de> for Canonical<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Canonical<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -66,18 +81,19 @@ impl<'de> Visitor<'de> for Canonical {
         Ok(text.into())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).map(|item| item.map(|Self(value)| value)).collect()
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
+        let next = |index| self.below(format_args!("[{index}]"), |item| items.next_element_seed(item)).transpose();
+        (0_usize..).map_while(next).collect()
     }
 
     /// With a key given twice, the order of keys would decide which pin holds.
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Value, A::Error> {
         let mut map = serde_json::Map::new();
         while let Some(key) = entries.next_key::<String>()? {
             if map.contains_key(key.trim()) {
                 return Err(de::Error::custom(format!("`{key}` is given twice")));
             }
-            map.insert(key.trim().into(), entries.next_value::<Self>()?.0);
+            map.insert(key.trim().into(), self.below(format_args!(".{key}"), |value| entries.next_value_seed(value))?);
         }
         map.sort_keys();
         Ok(map.into())

@@ -184,7 +184,7 @@ impl Lock {
 /// A file a line, so that an update reads well as a diff.
 impl fmt::Display for Lock {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let quoted = |text: &str| serde_json::Value::from(text);
+        let quoted = |text: &str| toml_edit::Value::from(text);
         writeln!(f, "# Written by `drv lock`. Each file is [name, version, archive, path, size, sha256].")?;
         writeln!(f, "version = {VERSION}")?;
         for (name, Entry { query, snapshot, files }) in &self.entries {

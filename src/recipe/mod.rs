@@ -21,9 +21,11 @@ mod scope;
 mod source;
 mod table;
 mod toolchain;
+#[cfg(test)]
+mod trials;
 mod upstream;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use catalog::{Catalog, Declaration, Links, Work};
@@ -78,7 +80,7 @@ pub struct Lockable {
     pub step: String,
     /// The name of the image that its packages go on top of.
     pub image: Option<String>,
-    pub locked: Option<Entry>,
+    pub locked: bool,
 }
 
 impl Recipes {
@@ -147,8 +149,8 @@ impl Recipes {
             else {
                 return None;
             };
-            let locked = self.entry(entry, query).cloned();
-            let imported = locked.is_some() && self.lock.get(entry, query).is_none() && self.place != Place::built_in();
+            let locked = self.entry(entry, query).is_some();
+            let imported = locked && self.lock.get(entry, query).is_none() && self.place != Place::built_in();
             let image = inputs.first().map(|(_, image)| image.text.clone());
             (!(imported && names.is_empty()) && seen.insert(entry)).then(|| Lockable {
                 entry: entry.clone(),
@@ -211,6 +213,13 @@ impl Recipes {
             }
         })?;
         Ok(())
+    }
+
+    /// The version of each package in the entry that `step` needs. None while that is missing.
+    pub fn locked_versions(&self, step: &str) -> Result<HashMap<String, String>> {
+        let (name, query, _) = self.query(step)?;
+        let files = self.entry(name, query).into_iter().flat_map(|entry| &entry.files);
+        Ok(files.map(|file| (file.name.clone(), file.version.clone())).collect())
     }
 
     /// The entry's name, its query and where it is declared.
