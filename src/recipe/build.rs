@@ -163,7 +163,8 @@ fn input(catalog: &mut Catalog, scope: &Scope, build: &Head, key: &Text, value: 
 
 fn prefix(text: &Text) -> Result<String> {
     let path = text.text.strip_prefix('/').and_then(|rest| TreePath::parse(rest).ok());
-    let taken = |top: &[u8]| ["in", "out", "build", "tmp", "proc", "dev", "drv"].iter().any(|dir| dir.as_bytes() == top);
+    let taken =
+        |top: &[u8]| ["in", "out", "build", "tmp", "proc", "dev", "drv"].iter().any(|dir| dir.as_bytes() == top);
     match path {
         Some(path) if path.parts().next().is_some_and(|top| !taken(top)) => Ok(format!("/{path}")),
         _ => Err((text.at.error(format!("`{}` cannot be a prefix", text.text))).with_hint(

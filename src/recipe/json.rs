@@ -22,7 +22,8 @@ pub fn parse(document: &Arc<Document>) -> Result<Value> {
         }
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-        (at.error(format!("the manifest is not valid JSON{within}: {cause}"))).with_hint("mend that line, or copy the file again")
+        (at.error(format!("the manifest is not valid JSON{within}: {cause}")))
+            .with_hint("mend that line, or copy the file again")
     })
 }
 

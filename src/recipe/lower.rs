@@ -31,6 +31,11 @@ pub fn lower(
     watch: &Watch,
 ) -> Result<(Graph, Vec<Step>)> {
     let mut lowering = Lowering { recipes, store, watch, graph: Graph::default(), packages: HashMap::new() };
+    lowering.graph.project = match &recipes.place {
+        Place::BuiltIn(_) => "<built-in>".into(),
+        place if place.is_dir() => place.identity().to_string(),
+        place => place.identity().parent().to_string(),
+    };
     let mut steps = vec![None; recipes.catalog.declarations.len()];
     for &index in reached {
         watch.check()?;

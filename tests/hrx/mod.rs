@@ -119,9 +119,12 @@ fn each_failure_names_the_manifests_entry_and_the_next_step() {
 #[ignore = "needs Debian's sources, and the crate hrx-rs through cargo"]
 fn the_real_bytes_within_reach_meet_the_users_pins() {
     let debian = Space::real();
-    debian.write("derivations/r.toml", ["bzip2", "elfutils"].map(|name| {
-        format!("source.{name} = {{ debian = '{name}', suite = 'trixie' }}\n")
-    }).concat());
+    debian.write(
+        "derivations/r.toml",
+        ["bzip2", "elfutils"]
+            .map(|name| format!("source.{name} = {{ debian = '{name}', suite = 'trixie' }}\n"))
+            .concat(),
+    );
     let tarballs = debian.drv("realise --no-link bzip2/archive elfutils/archive").ok().stdout.replace('\n', " ");
     let s = Space::new();
     let unpacked = "${CARGO_HOME:-$HOME/.cargo}/registry/src/*/hrx-rs-0.3.0";

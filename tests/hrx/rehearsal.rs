@@ -11,7 +11,10 @@ use crate::support::*;
 /// A small Debian with no compiler, as the real image has none, in a registry of its own.
 fn serve_image(upstream: &mut Upstream) -> Daemon {
     let s = &upstream.space;
-    s.write("base/r.toml", "toolchain.base.packages = ['dash', 'coreutils', 'sed', 'grep', 'findutils', 'tar', 'gzip']");
+    s.write(
+        "base/r.toml",
+        "toolchain.base.packages = ['dash', 'coreutils', 'sed', 'grep', 'findutils', 'tar', 'gzip']",
+    );
     let root = s.drv("realise base -f base --no-link").ok().path();
     let port = free_port();
     let storage = json!({ "filesystem": { "rootdirectory": s.path("registry") } });
@@ -42,7 +45,8 @@ fn realise(s: &Space, upstream: &Upstream, arguments: &str) -> Drv {
 
 /// What a program gets from the bundle's two libraries.
 fn call(s: &Space, bundle: &Path) -> String {
-    let main = "int hrx(); char *loomc(); int printf(const char *, ...); int main() { printf(\"%d %s\", hrx(), loomc()); }";
+    let main =
+        "int hrx(); char *loomc(); int printf(const char *, ...); int main() { printf(\"%d %s\", hrx(), loomc()); }";
     s.write("main.c", main);
     sh(s.dir(), &format!("cc main.c -L{bundle:?} -lhrx -lloomc && LD_LIBRARY_PATH={bundle:?} ./a.out"))
 }
@@ -83,7 +87,8 @@ fn the_bundle_is_complete(s: &Space, upstream: &Upstream, bundle: &Path) {
     assert!(provenance["compiler"].as_str().unwrap().contains("clang version"));
 
     let fetched: std::collections::BTreeSet<_> = upstream.server.requests().into_iter().map(|it| it.path).collect();
-    let needed = "/amdgpu_isa_xml /hrx-system /hsa_runtime_headers /spirv_headers /upstream-deps.tar.zst /vulkan_headers";
+    let needed =
+        "/amdgpu_isa_xml /hrx-system /hsa_runtime_headers /spirv_headers /upstream-deps.tar.zst /vulkan_headers";
     assert_eq!(Vec::from_iter(fetched).join(" "), needed);
 }
 
@@ -101,7 +106,10 @@ fn the_archives_hold_it_and_its_sources(s: &Space, upstream: &Upstream, bundle: 
         assert_eq!(hash.as_deref(), download["sha256"].as_str().filter(|_| !name.ends_with(".tar.zst")), "{name}");
     }
     let checkout = upstream.space.path("hrx-rs");
-    sh(s.path("sources"), &format!("for dir in patches native/licenses; do diff -r -x series $dir {checkout:?}/$dir; done"));
+    sh(
+        s.path("sources"),
+        &format!("for dir in patches native/licenses; do diff -r -x series $dir {checkout:?}/$dir; done"),
+    );
     assert_eq!(read_json(s.path("sources/native/release-inputs.json")), upstream.manifest);
     assert_eq!(s.read("sources/RELEASE.md"), "how to build");
 }
@@ -135,7 +143,8 @@ fn only_what_a_change_reaches_runs_again(s: &Space, upstream: &mut Upstream) {
     assert_eq!(s.read("result/LICENSE-1.txt"), "new terms");
 
     let checkout = upstream.space.path("trees/hrx-system");
-    let output = realise(s, upstream, &format!("hrx --set gpu_targets=gfx942,gfx1151 --override hrx-system={checkout:?}")).ok();
+    let output =
+        realise(s, upstream, &format!("hrx --set gpu_targets=gfx942,gfx1151 --override hrx-system={checkout:?}")).ok();
     assert_eq!(call(s, &output.path()), "0 gfx942+gfx1151 1151");
     assert_eq!(read_json(output.path().join("provenance.json"))["hrx"], "overridden");
 }

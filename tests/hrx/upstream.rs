@@ -133,7 +133,8 @@ impl Upstream {
 
     pub fn publish(&mut self, key: &str, bytes: &[u8]) {
         let archive = self.manifest["downloads"][key]["archive"].take();
-        self.manifest["downloads"][key] = json!({ "url": self.server.url(key), "archive": archive, "sha256": sha256(bytes) });
+        self.manifest["downloads"][key] =
+            json!({ "url": self.server.url(key), "archive": archive, "sha256": sha256(bytes) });
         self.space.write(format!("www/{key}"), bytes);
         self.save();
     }
@@ -142,7 +143,8 @@ impl Upstream {
     fn make_submodules(&mut self) {
         let s = &self.space;
         s.write("repository/version.h", "#define PATCHES 0\n");
-        let rev = sh(s.path("repository"), &format!("git init -q; git add .; {GIT} commit -qm one; git rev-parse HEAD"));
+        let rev =
+            sh(s.path("repository"), &format!("git init -q; git add .; {GIT} commit -qm one; git rev-parse HEAD"));
         for module in self.manifest["therock"]["submodules"].as_array_mut().unwrap() {
             module["submodule_url"] = format!("file://{}", s.path("repository").display()).into();
             module["pin_sha"] = rev.trim().into();

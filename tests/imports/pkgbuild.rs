@@ -127,7 +127,10 @@ fn with(pkgbuild: &str) -> Space {
 fn it_is_evaluated_where_the_host_is_out_of_sight() {
     let s = with("");
     let marker = s.write("marker", "host");
-    s.write("pkg/PKGBUILD", format!("pkgname=a\npkgver=$(cat {marker:?} || echo unseen)\necho changed > {marker:?}\n:"));
+    s.write(
+        "pkg/PKGBUILD",
+        format!("pkgname=a\npkgver=$(cat {marker:?} || echo unseen)\necho changed > {marker:?}\n:"),
+    );
     s.drv(IMPORT).ok();
     assert_eq!(s.drv("show a --json").ok().json()["version"], "unseen");
     assert_eq!(s.read("marker"), "host");
@@ -156,7 +159,10 @@ fn what_cannot_be_pinned_or_read_is_named() {
 fn a_failed_step_or_a_path_outside_the_prefix_fails_the_build() {
     for (pkgbuild, words) in [
         (r#"package() { mkdir "$pkgdir/etc"; touch "$pkgdir/etc/a.conf"; }"#, "/etc/a.conf, which is outside"),
-        (r#"package() { cd "$pkgdir"; mkdir -p usr opt/rocm; touch usr/a opt/rocm/a; }"#, "both /usr/a and /opt/rocm/a"),
+        (
+            r#"package() { cd "$pkgdir"; mkdir -p usr opt/rocm; touch usr/a opt/rocm/a; }"#,
+            "both /usr/a and /opt/rocm/a",
+        ),
         ("check() { echo checked; false; true; }; package() { :; }", "checked"),
     ] {
         let s = with(pkgbuild);

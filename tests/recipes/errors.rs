@@ -7,7 +7,10 @@ use super::*;
 fn refused(recipe: &str, words: &[&str]) {
     let s = Space::new();
     let recipe = recipe.replace("HASH", HASH).replace("COMMIT", COMMIT);
-    s.write("r.toml", format!("{recipe}\n[source.tools]\npath = '.'\n[template.sh]\ntoolchain = 'tools'\nscript = ''\n"));
+    s.write(
+        "r.toml",
+        format!("{recipe}\n[source.tools]\npath = '.'\n[template.sh]\ntoolchain = 'tools'\nscript = ''\n"),
+    );
     let (index, line) = recipe.lines().enumerate().find(|(_, line)| line.ends_with("# <-")).unwrap();
     let output = s.drv("list -f r.toml").fails();
     output.says(format!("--> r.toml:{}:", index + 1)).says(line.trim_end_matches("# <-").trim());
@@ -151,7 +154,8 @@ fn input_past_a_limit_is_refused() {
 #[test]
 fn long_chains_need_no_deep_stack() {
     let s = Space::new();
-    let link = |n| format!("template.t{n}.template = 't{0}'\nbuild.b{n} = {{ template = 't0', deps = 'b{0}' }}\n", n + 1);
+    let link =
+        |n| format!("template.t{n}.template = 't{0}'\nbuild.b{n} = {{ template = 't0', deps = 'b{0}' }}\n", n + 1);
     let chain: String = (0..20_000).map(link).collect();
     let end = "template.t20000 = { toolchain = 'empty', script = '' }\nmerge.empty.from = []\nmerge.b20000.from";
     s.write("r.toml", format!("{chain}{end} = []"));

@@ -36,7 +36,10 @@ fn an_id_is_null_while_its_entry_is_missing_or_answers_another_question() {
 fn a_lock_may_be_saved_by_any_editor() {
     let (s, lock) = locked();
     let before = ids(&s, "");
-    s.write("derivations/drv.lock", format!("\u{feff}{}", lock.replace('\n', " \r\n").replace(HASH, &HASH.to_uppercase())));
+    s.write(
+        "derivations/drv.lock",
+        format!("\u{feff}{}", lock.replace('\n', " \r\n").replace(HASH, &HASH.to_uppercase())),
+    );
     assert_eq!(ids(&s, ""), before);
 }
 

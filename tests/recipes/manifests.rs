@@ -34,7 +34,10 @@ fn each_download_has_both_hashes_and_is_unpacked_as_its_name_says() {
     let s = space(MANIFEST);
     let attributes = |name: &str| s.drv(format!("show -f m.json --json {name}")).ok().json()["attributes"].take();
     let bzip2 = &manifest()["downloads"]["bzip2"];
-    assert_eq!(attributes("bzip2/archive"), json!({ "sha256": bzip2["sha256"], "sha512": bzip2["upstream_hash"]["sha512"] }));
+    assert_eq!(
+        attributes("bzip2/archive"),
+        json!({ "sha256": bzip2["sha256"], "sha512": bzip2["upstream_hash"]["sha512"] })
+    );
     assert_eq!(attributes("bzip2"), json!({ "strip": "1" }));
     assert_eq!(attributes("amdgpu_isa_xml"), json!({}));
     assert_eq!(attributes("upstream-deps"), json!({}));
