@@ -61,6 +61,10 @@ fn parse(text: &str) -> Option<(&str, [u8; 32])> {
 }
 
 impl PublicKey {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// What stands for this key in a cache's paths.
     pub(super) fn id(&self) -> String {
         HEXLOWER.encode(&self.bytes)

@@ -166,6 +166,11 @@ impl Caches {
         self.caches.is_empty()
     }
 
+    /// Without their credentials.
+    pub fn urls(&self) -> Vec<String> {
+        self.caches.iter().map(|cache| cache.url.clone()).collect()
+    }
+
     /// Asks every cache at once, so that several dead ones cost no more time than one.
     fn ask<'a, T: Send>(&'a self, question: impl Fn(&'a Cache) -> T + Send + Sync) -> Vec<T> {
         each(self.caches.len(), &self.caches, |cache| Ok(question(cache))).unwrap_or_default()

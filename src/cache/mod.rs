@@ -15,9 +15,11 @@ mod pack;
 mod pull;
 mod push;
 pub mod serve;
+#[cfg(test)]
+mod trials;
 pub mod upkeep;
 
-pub use backend::check_url;
+pub use backend::full_url;
 pub use error::{Error, Result};
 pub use key::{PublicKey, SecretKey};
 pub use lookup::{Caches, Remote};

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use fs_err as fs;
@@ -15,7 +16,7 @@ use super::lookup::Cache;
 use super::nearby::{self, Nearby};
 use super::{Caches, Error, Result, pack};
 use crate::derivation::Pin;
-use crate::store::{Object, Staged, Staging, Store};
+use crate::store::{Object, Staging, Store};
 use crate::tree::{File, Hash, Sink, TreePath};
 use crate::watch::Watch;
 
@@ -54,7 +55,14 @@ impl Caches {
                 return Ok(watch.check().map(|()| None)?);
             }
         }
-        Ok(store.object(hash)?)
+        match (store.object(hash)?, pin) {
+            // A false record may name an object that came here for another reason.
+            (Some(object), Some(pin)) if !absent.contains_key(hash) && !meets(&object.path, pin, watch)? => {
+                watch.warn(format!("a cache's record of `{name}` does not meet its pin, and is not used"));
+                Ok(None)
+            }
+            (object, _) => Ok(object),
+        }
     }
 
     /// The manifests of all that the store lacks of a closure, or `None` if the caches lack some of it too.
@@ -77,8 +85,8 @@ impl Caches {
 
     fn pull_one(&self, pull: &Pull) -> Result<bool> {
         let _lock = pull.store.lock_key(&pull.hash, pull.watch)?;
-        if pull.store.object(&pull.hash)?.is_some() {
-            return Ok(true);
+        if let Some(object) = pull.store.object(&pull.hash)? {
+            return pull.pin.map_or(Ok(true), |pin| meets(&object.path, pin, pull.watch));
         }
         for cache in &self.caches {
             if self.pull_from(cache, pull)?.is_some() {
@@ -126,7 +134,7 @@ impl Caches {
 
         let staged = staging.finish(tree)?;
         if let Some(pin) = pull.pin
-            && !meets(&staged, pin, watch)?
+            && !meets(staged.path(), pin, watch)?
         {
             return Err(Error::damaged(&manifest.key(), format!("does not meet the pin of `{name}`, {pin}")));
         }
@@ -137,12 +145,12 @@ impl Caches {
     }
 }
 
-fn meets(staged: &Staged, pin: &Pin, watch: &Watch) -> Result<bool> {
-    if staged.tree().as_file().is_none() {
+fn meets(path: &Path, pin: &Pin, watch: &Watch) -> Result<bool> {
+    if !fs::symlink_metadata(path)?.is_file() {
         return Ok(false);
     }
     let mut hasher = pin.hasher();
-    io::copy(&mut io::BufReader::with_capacity(1 << 20, watch.stoppable(fs::File::open(staged.path())?)), &mut hasher)?;
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, watch.stoppable(fs::File::open(path)?)), &mut hasher)?;
     Ok(hasher.finish() == *pin)
 }
 

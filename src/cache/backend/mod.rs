@@ -86,14 +86,20 @@ enum Location {
     Bucket(s3::Address),
 }
 
+fn is_path(text: &str) -> bool {
+    matches!(text.split('/').next(), Some("" | "." | "..")) && !text.is_empty()
+}
+
 fn locate(text: &str) -> Result<Location> {
     let bad = |why: String| Error::Url { url: http::redact(text.trim()), why };
     let text = text.trim();
-    if text.starts_with('/') {
+    if is_path(text) {
         return Ok(Location::Directory(Directory::new(text.into())));
     }
     let url = Url::parse(text).map_err(|error| match error {
-        url::ParseError::RelativeUrlWithoutBase => bad("it has no scheme, and is no absolute path".into()),
+        url::ParseError::RelativeUrlWithoutBase => {
+            bad("it has no scheme, and a directory starts with `/` or `./`".into())
+        }
         error => bad(error.to_string()),
     })?;
     match url.scheme() {
@@ -108,8 +114,11 @@ fn locate(text: &str) -> Result<Location> {
     }
 }
 
-pub fn check_url(url: &str) -> Result<()> {
-    locate(url).map(drop)
+/// A checked URL that names the same cache from any directory.
+pub fn full_url(text: &str) -> Result<String> {
+    let text = text.trim();
+    locate(text)?;
+    Ok(if is_path(text) { std::path::absolute(text)?.display().to_string() } else { text.into() })
 }
 
 /// Sends nothing yet.

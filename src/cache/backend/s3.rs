@@ -226,5 +226,14 @@ mod tests {
         let [entry] = list(&[more, last]).unwrap().try_into().unwrap();
         assert_eq!((entry.key.as_str(), entry.size, entry.modified), ("v1/signers", 7, Some(1500)));
         assert!(list(&[more, more]).is_err());
+        assert!(list(&["<IsTruncated>true</IsTruncated>"]).is_err(), "a cut listing must not pass for a whole one");
+
+        let page = format!(
+            r#"<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">{more}{last}</ListBucketResult>"#
+        );
+        crate::trial::rounds(500, move |dice| {
+            let page = dice.mutate(page.as_bytes());
+            assert!(bucket.list(|_| Ok(page.clone())).err().is_none_or(|error| error.is_damage()));
+        });
     }
 }

@@ -134,6 +134,10 @@ fn without_query(mut error: http::Error) -> http::Error {
     error
 }
 
+fn is_markup(bytes: &[u8]) -> bool {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start().starts_with(b"<")
+}
+
 fn is_break(error: &Error) -> bool {
     matches!(error, Error::Http(http::Error { cause: Cause::Connection(_), .. }))
 }
@@ -143,7 +147,7 @@ impl Backend for Web {
         // These files change, and a miss must not outlast a push, so no proxy may answer from memory.
         let request = self.request(Method::GET, key).header("cache-control", "no-cache");
         match self.get(&request, key, &limit::REPLY_SIZE, watch)? {
-            Some(file) if file.value.trim_ascii_start().starts_with(b"<") => Err(Error::WebPage(key.into())),
+            Some(file) if is_markup(&file.value) => Err(Error::WebPage(key.into())),
             file => Ok(file),
         }
     }
