@@ -1,4 +1,4 @@
--- Hashes are 32 bytes, times are seconds since 1970.
+-- Hashes are 32 bytes, times are milliseconds since 1970.
 
 -- An object is in the store exactly when it has a row here.
 CREATE TABLE object (
@@ -9,7 +9,7 @@ CREATE TABLE object (
     entries INTEGER NOT NULL,
     created INTEGER NOT NULL,
     used    INTEGER NOT NULL,
-    boot    TEXT               -- the boot that wrote it; NULL once a later one has read it back whole
+    boot    TEXT               -- the boot that wrote it; '' while it is in doubt; NULL once a later one has read it back
 ) STRICT, WITHOUT ROWID;
 
 -- Further store paths of an object, where derivations of several names gave it.

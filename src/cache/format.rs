@@ -206,7 +206,7 @@ impl Manifest {
     }
 
     pub fn hash(&self) -> Hash {
-        Hash::tagged("drv object 1", &(self.tree, &self.references))
+        crate::store::Object::hash_from(&self.tree, &self.references)
     }
 
     pub fn key(&self) -> String {

@@ -1,26 +1,27 @@
 //! The form that stored files take on disk, and the few file operations that the whole store shares.
 
-use std::fs::{Metadata, Permissions};
+use std::fs::Permissions;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use blake3::hazmat::{self, ChainingValue, HasherExt, Mode};
 use fs_err as fs;
-use nix::fcntl::AT_FDCWD;
-use nix::sys::stat::{UtimensatFlags, utimensat};
-use nix::sys::time::TimeSpec;
+use nix::fcntl::{FallocateFlags, fallocate};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use super::folder::remove_tree;
+use super::folder::{At, Kind, Stat};
 use crate::tree::{EPOCH, File, Hash, encoding};
+use crate::watch::Watch;
 
 /// Large enough to hide the cost of a system call, small enough to stay in a core's cache.
 const BUFFER: usize = 256 << 10;
 /// A file larger than this is hashed in pieces, on all cores.
 const PIECE: u64 = 8 << 20;
-pub const DIR_MODE: u32 = 0o555;
+const DIR_MODE: u32 = 0o555;
 
 /// Names the path in an error from a call that `fs_err` does not wrap.
 pub fn failed<E: Into<io::Error>>(verb: &str, path: &Path) -> impl FnOnce(E) -> io::Error {
@@ -30,8 +31,8 @@ pub fn failed<E: Into<io::Error>>(verb: &str, path: &Path) -> impl FnOnce(E) -> 
     }
 }
 
-pub fn now() -> i64 {
-    jiff::Timestamp::now().as_second()
+pub fn now_millis() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }
 
 pub fn mode(executable: bool) -> u32 {
@@ -39,11 +40,12 @@ pub fn mode(executable: bool) -> u32 {
 }
 
 /// Whether an inode still has the size, mode and time that it was stored with.
-pub fn looks_stored(metadata: &Metadata, file: &File) -> bool {
-    metadata.is_file()
-        && metadata.len() == file.size
-        && metadata.mode() & 0o7777 == mode(file.executable)
-        && (metadata.mtime(), metadata.mtime_nsec()) == (EPOCH as i64, 0)
+pub fn looks_stored(stat: &Stat, file: &File) -> bool {
+    stat.kind == Kind::File && stat.size == file.size && is_sealed(stat, file.executable)
+}
+
+pub fn is_sealed(stat: &Stat, executable: bool) -> bool {
+    stat.mode == mode(executable) && stat.modified == EPOCH as i64 * 1_000_000_000
 }
 
 pub fn seal_file(file: &std::fs::File, executable: bool) -> io::Result<()> {
@@ -52,17 +54,8 @@ pub fn seal_file(file: &std::fs::File, executable: bool) -> io::Result<()> {
 }
 
 pub fn seal_dir(path: &Path) -> io::Result<()> {
-    set_mode(path, DIR_MODE)?;
-    set_time(path)
-}
-
-pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
-    fs::set_permissions(path, Permissions::from_mode(mode))
-}
-
-pub fn set_time(path: &Path) -> io::Result<()> {
-    let time = TimeSpec::new(EPOCH as i64, 0);
-    utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink).map_err(failed("set the time of", path))
+    At::whole(path).set_mode(DIR_MODE)?;
+    At::whole(path).set_time()
 }
 
 fn with_buffer<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
@@ -81,10 +74,12 @@ pub fn fill(mut target: fs::File, executable: bool, contents: &mut dyn Read) -> 
         loop {
             // Whole buffers keep BLAKE3 on its wide path and the writes few.
             let mut filled = 0;
-            while let count @ 1.. = contents.read(&mut buffer[filled..])? {
-                filled += count;
-                if filled == BUFFER {
-                    break;
+            while filled < BUFFER {
+                match contents.read(&mut buffer[filled..]) {
+                    Ok(0) => break,
+                    Ok(count) => filled += count,
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    Err(error) => return Err(error),
                 }
             }
             hasher.update(&buffer[..filled]);
@@ -99,51 +94,91 @@ pub fn fill(mut target: fs::File, executable: bool, contents: &mut dyn Read) -> 
 }
 
 /// Hashes the first `size` bytes of a file. A shorter one is `UnexpectedEof`.
-pub fn hash_file(path: &Path, size: u64) -> io::Result<Hash> {
-    fn piece(file: &std::fs::File, start: u64, size: u64) -> io::Result<blake3::Hasher> {
-        let mut hasher = blake3::Hasher::new();
-        hasher.set_input_offset(start);
-        with_buffer(|buffer| {
-            for offset in (0..size).step_by(BUFFER) {
-                let buffer = &mut buffer[..(size - offset).min(BUFFER as u64) as usize];
-                file.read_exact_at(buffer, start + offset)?;
-                hasher.update(buffer);
-            }
-            Ok(hasher)
-        })
+pub fn hash_file(file: At, size: u64, watch: &Watch) -> io::Result<Hash> {
+    if size == 0 {
+        return Ok(Hash::of(b""));
     }
-    fn halves(file: &std::fs::File, start: u64, size: u64) -> io::Result<[ChainingValue; 2]> {
+    Pieces { at: file, file: file.open()?, each: &|_, _| Ok(watch.check()?) }.hash(size)
+}
+
+/// Fills a new file with the first `size` bytes of another, as [`fill`] does, but on all cores.
+pub fn copy(target: fs::File, executable: bool, origin: At, size: u64, watch: &Watch) -> io::Result<File> {
+    if size > PIECE {
+        // Only for speed: the pieces arrive out of order, and should lie in order.
+        _ = fallocate(&target, FallocateFlags::empty(), 0, size as i64);
+    }
+    let write = |offset, bytes: &[u8]| {
+        watch.check()?;
+        watch.advance(bytes.len() as u64);
+        target.file().write_all_at(bytes, offset).map_err(failed("write", target.path()))
+    };
+    let hash = Pieces { at: origin, file: origin.open()?, each: &write }.hash(size)?;
+    seal_file(target.file(), executable).map_err(failed("seal", target.path()))?;
+    Ok(File { hash, size, executable })
+}
+
+/// Reads a file as the subtrees of its BLAKE3 hash, which need no order.
+struct Pieces<'a> {
+    at: At<'a>,
+    file: std::fs::File,
+    each: &'a (dyn Fn(u64, &[u8]) -> io::Result<()> + Sync),
+}
+
+impl Pieces<'_> {
+    fn hash(&self, size: u64) -> io::Result<Hash> {
+        if size <= PIECE {
+            return Ok(self.piece(0, size)?.finalize().into());
+        }
+        let [left, right] = self.halves(0, size)?;
+        Ok(hazmat::merge_subtrees_root(&left, &right, Mode::Hash).into())
+    }
+
+    fn halves(&self, start: u64, size: u64) -> io::Result<[ChainingValue; 2]> {
         let subtree = |start, size| {
             if size <= PIECE {
-                return Ok(piece(file, start, size)?.finalize_non_root());
+                return Ok(self.piece(start, size)?.finalize_non_root());
             }
-            halves(file, start, size).map(|[left, right]| hazmat::merge_subtrees_non_root(&left, &right, Mode::Hash))
+            self.halves(start, size).map(|[left, right]| hazmat::merge_subtrees_non_root(&left, &right, Mode::Hash))
         };
         let split = hazmat::left_subtree_len(size);
         let (left, right) = rayon::join(|| subtree(start, split), || subtree(start + split, size - split));
         Ok([left?, right?])
     }
-    let file = fs::File::open(path)?;
-    let hash = if size <= PIECE {
-        piece(file.file(), 0, size).map(|hasher| hasher.finalize())
-    } else {
-        halves(file.file(), 0, size).map(|[left, right]| hazmat::merge_subtrees_root(&left, &right, Mode::Hash))
-    };
-    hash.map(Hash::from).map_err(failed("read", path))
+
+    fn piece(&self, start: u64, size: u64) -> io::Result<blake3::Hasher> {
+        let mut hasher = blake3::Hasher::new();
+        hasher.set_input_offset(start);
+        with_buffer(|buffer| {
+            for offset in (0..size).step_by(BUFFER) {
+                let buffer = &mut buffer[..(size - offset).min(BUFFER as u64) as usize];
+                self.at.to("read", self.file.read_exact_at(buffer, start + offset))?;
+                hasher.update(buffer);
+                (self.each)(start + offset, buffer)?;
+            }
+            Ok(hasher)
+        })
+    }
 }
 
-/// A value followed by its checksum, so that a torn or scrambled file is never believed.
-pub fn checksummed(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = encoding::encode(value);
+/// The bytes followed by their checksum, so that a torn or scrambled file is never believed.
+pub fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(Hash::of(&bytes).0);
     bytes
+}
+
+/// What [`with_checksum`] was given, if this is what it returned.
+pub fn checked(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.split_last_chunk().filter(|(body, sum)| Hash::of(body).0 == **sum).map(|(body, _)| body)
+}
+
+pub fn checksummed(value: &impl Serialize) -> Vec<u8> {
+    with_checksum(encoding::encode(value))
 }
 
 /// `None` if the file is missing or is not what [`checksummed`] wrote.
 pub fn read_checksummed<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     let Some(bytes) = if_present(fs::read(path))? else { return Ok(None) };
-    let checked = bytes.split_last_chunk().filter(|(body, sum)| Hash::of(body).0 == **sum);
-    Ok(checked.and_then(|(body, _)| encoding::decode(body).ok()))
+    Ok(checked(&bytes).and_then(|body| encoding::decode(body).ok()))
 }
 
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -153,46 +188,22 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Removes whatever is at `path`, read-only and unreadable directories included. Nothing there is no error.
-pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let result = match std::fs::remove_dir_all(path) {
-        Err(error) if error.kind() == ErrorKind::NotADirectory => std::fs::remove_file(path),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            unlock_dirs(path)?;
-            std::fs::remove_dir_all(path)
-        }
-        result => result,
-    };
-    if_present(result).map(drop).map_err(failed("remove", path))
-}
-
-/// Gives the owner full rights to every directory under `top`.
-pub fn unlock_dirs(top: &Path) -> io::Result<()> {
-    let mut pending = vec![top.to_owned()];
-    while let Some(dir) = pending.pop() {
-        set_mode(&dir, 0o700)?;
-        for entry in fs::read_dir(dir)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                pending.push(entry.path());
-            }
-        }
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn hashing_in_pieces_gives_plain_blake3() {
+    fn hashing_and_copying_in_pieces_gives_plain_blake3() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut bytes = vec![0; 2 * PIECE as usize + 1025];
         blake3::Hasher::new().finalize_xof().fill(&mut bytes);
         fs::write(&file, &bytes).unwrap();
         for size in [0, 1, BUFFER as u64, PIECE, PIECE + 1, 2 * PIECE, bytes.len() as u64] {
-            assert_eq!(hash_file(file.path(), size).unwrap(), Hash::of(&bytes[..size as usize]), "{size}");
+            let (at, bytes, watch) = (At::whole(file.path()), &bytes[..size as usize], Watch::default());
+            assert_eq!(hash_file(at, size, &watch).unwrap(), Hash::of(bytes), "{size}");
+            let target = tempfile::NamedTempFile::new().unwrap();
+            let copied = copy(fs::File::create(target.path()).unwrap(), false, at, size, &watch).unwrap();
+            assert!(copied == File::of(bytes, false) && fs::read(&target).unwrap() == bytes, "{size}");
         }
     }
 }

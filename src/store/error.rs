@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use rusqlite::ErrorCode;
+
 use crate::watch::Interrupted;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -21,6 +23,12 @@ pub enum Error {
     Newer { dir: PathBuf, found: u32, known: u32 },
     #[error("the store `{}` is on {kind}, where its index cannot be shared safely", dir.display())]
     Networked { dir: PathBuf, kind: &'static str },
+    #[error("`{}` holds other files, and is not a store", .0.display())]
+    Foreign(PathBuf),
+    #[error("the store's index must be rebuilt, and another drv is using it")]
+    InUse,
+    #[error("`{}` exists, and is not a result link", .0.display())]
+    Occupied(PathBuf),
     #[error("`{}` is damaged", .0.display())]
     Damaged(PathBuf),
     #[error("the object {0} is not in the store")]
@@ -32,11 +40,33 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the index could not be written, as on a full disk.
+    pub(super) fn is_index_full(&self) -> bool {
+        matches!(self.index_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
+    }
+
+    /// Whether the index holds what drv never wrote, rather than being out of reach for now.
+    pub fn is_index_broken(&self) -> bool {
+        use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, ReadOnly, Unknown};
+        matches!(self, Self::Index(_))
+            && matches!(
+                self.index_code(),
+                None | Some(DatabaseCorrupt | NotADatabase | ConstraintViolation | ReadOnly | Unknown)
+            )
+    }
+
+    fn index_code(&self) -> Option<ErrorCode> {
+        if let Self::Index(error) = self { error.sqlite_error_code() } else { None }
+    }
+
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Index(_) | Self::Damaged(_) | Self::Absent(_) => "`drv verify --repair` mends the store",
             Self::Newer { .. } => "upgrade drv, or choose another store with `--store`; nothing was changed",
             Self::Networked { .. } => "put the store on a local disk with `--store`, and share a `file://` cache",
+            Self::Foreign(_) => "`--store` takes a store, or a new or empty directory; nothing was changed",
+            Self::InUse => "run the command again once the other has ended",
+            Self::Occupied(_) => "move it away, or choose another link with `-o`, or pass `--no-link`",
             Self::Special(_) => "a tree cannot hold devices, sockets or pipes; remove it",
             Self::Changed(_) => "run the command again once nothing is writing there",
             Self::Io(_) | Self::Tree(_) | Self::Interrupted(_) => return None,

@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use rayon::prelude::*;
 
-use super::contents::{below, open_checked};
+use super::contents::open_checked;
 use super::disk;
-use crate::tree::{File, Node, Target, TreePath};
+use super::folder::{self, At, BATCH};
+use crate::tree::{File, Name, Node, Target, TreePath};
 use crate::watch::Watch;
-
-/// Fewer entries than this are not worth waking another thread for.
-const BATCH: usize = 32;
 
 /// Where one file's inode comes from.
 pub enum Supply {
@@ -25,56 +23,75 @@ pub enum Supply {
 enum Leaf<'a> {
     File(&'a File, Supply),
     Symlink(&'a Target),
+    Dir,
 }
 
-/// `supply` is asked once for each file, in the order of a walk.
+/// A directory and what is to be made in it. The kernel locks a directory to add to it, so threads take one each.
+type Task<'a> = (TreePath, Vec<(&'a Name, Leaf<'a>)>);
+
+/// `supply` is asked once for each file, in an order that depends on the tree alone.
 pub fn lay_out(
     tree: &Node,
     root: &Path,
     watch: &Watch,
     mut supply: impl FnMut(&TreePath, &File) -> Supply,
 ) -> io::Result<()> {
-    let (mut levels, mut leaves) = (Vec::<Vec<TreePath>>::new(), Vec::new());
-    tree.walk(|path, node| match node {
-        Node::Dir(_) => match levels.get_mut(path.parts().count()) {
-            Some(level) => level.push(path.clone()),
-            None => levels.push(vec![path.clone()]),
-        },
-        Node::File(file) => match supply(path, file) {
-            Supply::There => {}
-            supply => leaves.push((path.clone(), Leaf::File(file, supply))),
-        },
-        Node::Symlink(target) => leaves.push((path.clone(), Leaf::Symlink(target))),
-    });
-    for level in levels {
-        level.par_iter().with_min_len(BATCH).try_for_each(|dir| match fs::create_dir(below(root, dir)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-            result => result,
-        })?;
-    }
-    leaves.into_par_iter().with_min_len(BATCH).try_for_each(|(path, leaf)| {
-        watch.check()?;
-        let path = below(root, &path);
-        match leaf {
-            Leaf::Symlink(target) => fs::os::unix::fs::symlink(target.as_path(), &path).and_then(|()| disk::set_time(&path)),
-            Leaf::File(file, Supply::Link(origin)) => link(file, origin, &path),
-            Leaf::File(file, Supply::Copy(origin)) => copy(file, origin, &path),
-            Leaf::File(_, Supply::There) => Ok(()),
+    make(At::whole(root), &leaf(&TreePath::default(), tree, &mut supply))?;
+    let mut levels = Vec::<Vec<Task>>::new();
+    tree.walk(|path, node| {
+        let Node::Dir(dir) = node else { return };
+        let leaves = dir.entries().iter().map(|(name, node)| (name, leaf(&path.join(name), node, &mut supply)));
+        let task = (path.clone(), leaves.filter(|(_, leaf)| !matches!(leaf, Leaf::File(_, Supply::There))).collect());
+        match levels.get_mut(path.parts().count()) {
+            Some(level) => level.push(task),
+            None => levels.push(vec![task]),
         }
-    })
+    });
+    let fill = |(dir, leaves): Task| {
+        folder::inside(&root.join(dir.as_path()), |folder| {
+            leaves.par_iter().with_min_len(4 * BATCH).try_for_each(|(name, leaf)| {
+                watch.check()?;
+                make(folder.at(name.as_path()), leaf)
+            })
+        })
+    };
+    let needed = |(_, leaves): &Task| !leaves.is_empty();
+    levels.into_iter().try_for_each(|level| level.into_par_iter().filter(needed).try_for_each(fill))
 }
 
-fn link(file: &File, origin: PathBuf, path: &Path) -> io::Result<()> {
-    if disk::looks_stored(&fs::symlink_metadata(&origin)?, file) {
-        match fs::hard_link(&origin, path) {
-            Err(error) if error.kind() == ErrorKind::TooManyLinks => {}
-            result => return result,
-        }
+fn leaf<'a>(path: &TreePath, node: &'a Node, supply: &mut impl FnMut(&TreePath, &File) -> Supply) -> Leaf<'a> {
+    match node {
+        Node::File(file) => Leaf::File(file, supply(path, file)),
+        Node::Symlink(target) => Leaf::Symlink(target),
+        Node::Dir(_) => Leaf::Dir,
+    }
+}
+
+fn make(at: At, leaf: &Leaf) -> io::Result<()> {
+    match leaf {
+        Leaf::Dir => match at.make_dir() {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            made => made,
+        },
+        Leaf::Symlink(target) => at.make_symlink(target.as_path()).and_then(|()| at.set_time()),
+        Leaf::File(file, Supply::Link(origin)) => link(file, origin, at),
+        Leaf::File(file, Supply::Copy(origin)) => copy(file, origin.clone(), at),
+        Leaf::File(_, Supply::There) => Ok(()),
+    }
+}
+
+fn link(file: &File, origin: &Path, at: At) -> io::Result<()> {
+    match at.link_to(origin) {
+        Ok(()) if disk::looks_stored(&at.stat()?, file) => return Ok(()),
+        Ok(()) => at.unlink()?,
+        // The kernel lets nobody link to another user's read-only file, as one that a container's root stored is.
+        Err(error) if matches!(error.kind(), ErrorKind::TooManyLinks | ErrorKind::PermissionDenied) => {}
+        Err(error) => return Err(error),
     }
     // A copy checks the bytes, so a file that was merely touched does no harm and an edited one is refused.
-    copy(file, Some(origin), path)
+    copy(file, Some(origin.into()), at)
 }
 
-fn copy(file: &File, origin: Option<PathBuf>, path: &Path) -> io::Result<()> {
-    disk::fill(fs::File::create_new(path)?, file.executable, &mut open_checked(origin, file)?).map(drop)
+fn copy(file: &File, origin: Option<PathBuf>, at: At) -> io::Result<()> {
+    disk::fill(fs::File::create_new(at.path())?, file.executable, &mut open_checked(origin, file)?).map(drop)
 }

@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
+use super::object::{Short, short};
 use super::{Result, Store, disk};
 use crate::tree::Hash;
 use crate::watch::{TICK, Watch};
@@ -18,10 +19,14 @@ use crate::watch::{TICK, Watch};
 /// The bytes that stand for no hash.
 #[derive(Clone, Copy)]
 pub(super) enum Fixed {
-    /// Shared while a lease is added; exclusive while objects are chosen and unregistered.
+    /// Shared while a lease or a root is added; exclusive while objects are unregistered.
     Collection,
-    /// Held while the index is made or migrated.
+    /// Held while the index is opened, which may make, migrate or rebuild it.
     Schema,
+    /// Shared by all who have the index open; exclusive while a broken one is thrown away.
+    Presence,
+    /// Held by the one `gc` that runs.
+    Collector,
 }
 
 pub struct Lock(fs::File);
@@ -44,10 +49,37 @@ impl Lock {
         }
     }
 
-    pub(super) fn exclusive(store: &Path, which: Fixed) -> io::Result<Self> {
+    fn take(store: &Path, byte: i64, kind: i32) -> io::Result<Self> {
         let lock = Self::open(store)?;
-        lock.set(which as i64, libc::F_WRLCK, true)?;
+        lock.set(byte, kind, true)?;
         Ok(lock)
+    }
+
+    fn try_take(store: &Path, byte: i64) -> io::Result<Option<Self>> {
+        let lock = Self::open(store)?;
+        Ok(lock.set(byte, libc::F_WRLCK, false)?.then_some(lock))
+    }
+
+    /// For a lock that may be held for long: says why it waits, and can be interrupted.
+    fn wait_for(store: &Path, byte: i64, why: &str, watch: &Watch) -> Result<Self> {
+        let lock = Self::open(store)?;
+        while !lock.set(byte, libc::F_WRLCK, false)? {
+            watch.say(why);
+            watch.sleep(TICK)?;
+        }
+        Ok(lock)
+    }
+
+    pub(super) fn exclusive(store: &Path, which: Fixed) -> io::Result<Self> {
+        Self::take(store, which as i64, libc::F_WRLCK)
+    }
+
+    pub(super) fn try_exclusive(store: &Path, which: Fixed) -> io::Result<Option<Self>> {
+        Self::try_take(store, which as i64)
+    }
+
+    pub(super) fn shared(store: &Path, which: Fixed) -> io::Result<Self> {
+        Self::take(store, which as i64, libc::F_RDLCK)
     }
 
     pub(super) fn while_shared<T>(&self, which: Fixed, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
@@ -58,26 +90,32 @@ impl Lock {
     }
 }
 
-fn byte_of(hash: &Hash) -> i64 {
-    let leading = hash.0[..7].iter().fold(0, |sum, &byte| sum << 8 | i64::from(byte));
+fn byte_of(hash: &[u8]) -> i64 {
+    let leading = hash.iter().take(7).fold(0, |sum, &byte| sum << 8 | i64::from(byte));
     leading | 1 << 56
 }
 
 impl Store {
     /// Waits until nobody else is running the derivation with this record key.
     pub fn lock_key(&self, key: &Hash, watch: &Watch) -> Result<Lock> {
-        let lock = Lock::open(&self.dir)?;
-        while !lock.set(byte_of(key), libc::F_WRLCK, false)? {
-            watch.say("waiting for another run of the same derivation");
-            watch.sleep(TICK)?;
-        }
-        Ok(lock)
+        Lock::wait_for(&self.dir, byte_of(&key.0), "waiting for another run of the same derivation", watch)
     }
 
-    /// Held briefly, while an object or a record is added, checked or set aside.
+    /// `None` while that derivation runs.
+    pub(super) fn try_lock_key(&self, key: &Short) -> Result<Option<Lock>> {
+        Ok(Lock::try_take(&self.dir, byte_of(key))?)
+    }
+
+    pub(super) fn lock_collector(&self, watch: &Watch) -> Result<Lock> {
+        Lock::wait_for(&self.dir, Fixed::Collector as i64, "waiting for another collection", watch)
+    }
+
+    /// Held while an object or a record is added, checked or removed.
     pub(super) fn lock_entry(&self, hash: &Hash) -> Result<Lock> {
-        let lock = Lock::open(&self.dir)?;
-        lock.set(byte_of(hash), libc::F_WRLCK, true)?;
-        Ok(lock)
+        self.lock_short(&short(hash))
+    }
+
+    pub(super) fn lock_short(&self, hash: &Short) -> Result<Lock> {
+        Ok(Lock::take(&self.dir, byte_of(hash), libc::F_WRLCK)?)
     }
 }

@@ -9,50 +9,62 @@
 //! | `records/KEY-HASH` | each record |
 //! | `files/` | a hard link to each distinct file, through which new objects share it |
 //! | `attachments/` | what other layers remember about an object; it goes when the object does |
-//! | `roots/`, `logs/`, `downloads/`, `scans/`, `failed/` | roots, build logs, the fetchers' work, stat caches, kept failures |
+//! | `roots/` | result links and keeps |
+//! | `logs/`, `history/` | build logs, and past runs of each project |
+//! | `downloads/`, `scans/` | the fetchers' work, and stat caches |
+//! | `failed/`, `damaged/` | kept failures, and objects that were set aside |
 //! | `runs/` | each running process's lease and scratch |
+//! | `locks`, `reserve`, `size` | every lock; room for `gc` on a full disk; the size when it was last measured |
 
 mod check;
 mod contents;
 mod disk;
 mod error;
+mod folder;
 mod gc;
 pub mod history;
 mod index;
 mod lay_out;
 mod lock;
+mod mount;
 mod object;
 mod pool;
 mod record;
+mod reindex;
 mod roots;
 mod run;
 mod scan;
 mod staging;
+mod usage;
 mod verify;
 
+pub use check::Flaw;
 pub use contents::Contents;
-pub use disk::remove_tree;
 pub use error::{Error, Result};
+pub use folder::remove_tree;
+pub use gc::{Collected, GarbageKind, Policy};
 pub use lock::Lock;
+pub use mount::{full_disk_hint, release_reserve};
 pub use object::{Object, label};
 pub use record::{Cost, Record, Signature};
+pub use roots::{Root, RootKind};
 pub use run::Scratch;
 pub use scan::exactly;
 pub use staging::{Staged, Staging};
+pub use verify::Findings;
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use nix::sys::statfs::{FsType, NFS_SUPER_MAGIC, statfs};
 use parking_lot::Mutex;
 
 use crate::tree::Hash;
 use index::Index;
+use lock::Fixed;
 
 const FORMAT: u32 = 1;
-const DIRECTORIES: [&str; 11] = [
+const DIRECTORIES: [&str; 12] = [
     "objects",
     "listings",
     "records",
@@ -63,6 +75,7 @@ const DIRECTORIES: [&str; 11] = [
     "downloads",
     "scans",
     "failed",
+    "damaged",
     "runs",
 ];
 
@@ -74,36 +87,17 @@ pub struct Store {
     run: Mutex<Option<run::Run>>,
     /// The objects that this process has leased and found whole. They cannot go away while it lives.
     in_use: Mutex<HashMap<Hash, Object>>,
+    _presence: Lock,
 }
 
 impl Store {
     /// Opens the store at `dir`, making it if there is none.
     pub fn open(dir: &Path) -> Result<Self> {
-        let dir = Self::prepare(dir)?;
-        let index = Index::open(&dir)?;
+        let dir = prepare(dir)?;
+        let _presence = Lock::shared(&dir, Fixed::Presence)?;
+        let index = Index::open(&dir, || reindex::survivors(&dir))?;
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into();
-        Ok(Self { dir, boot, index, run: Mutex::default(), in_use: Mutex::default() })
-    }
-
-    fn prepare(dir: &Path) -> Result<PathBuf> {
-        fs::create_dir_all(dir)?;
-        let dir = fs::canonicalize(dir)?;
-        refuse_network(&dir)?;
-        let format = match fs::read_to_string(dir.join("format")) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            text => text?.trim().parse::<u32>().ok(),
-        };
-        match format {
-            Some(found) if found > FORMAT => return Err(Error::Newer { dir, found, known: FORMAT }),
-            Some(_) => {}
-            None => {
-                for name in DIRECTORIES {
-                    fs::create_dir_all(dir.join(name))?;
-                }
-                fs::write(dir.join("format"), format!("{FORMAT}\n"))?;
-            }
-        }
-        Ok(dir)
+        Ok(Self { dir, boot, index, run: Mutex::default(), in_use: Mutex::default(), _presence })
     }
 
     pub fn dir(&self) -> &Path {
@@ -123,35 +117,41 @@ impl Store {
     pub fn failed_path(&self, name: &str) -> PathBuf {
         self.dir.join("failed").join(label(name))
     }
-
-    /// The bytes that this user may still write to the store's disk.
-    pub fn free_space(&self) -> Result<u64> {
-        let disk = statfs(&self.dir).map_err(disk::failed("examine", &self.dir))?;
-        Ok(disk.blocks_available().saturating_mul(disk.block_size() as u64))
-    }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
         // Losing this only makes the objects look older to `gc`.
         _ = self.index.touch(self.in_use.get_mut().keys());
+        _ = self.index.shorten_log();
     }
 }
 
-/// SQLite's write-ahead log needs memory shared between all its users, which no network file system gives.
-fn refuse_network(dir: &Path) -> Result<()> {
-    let networked = [
-        (NFS_SUPER_MAGIC, "NFS"),
-        (FsType(0xff53_4d42), "SMB"),
-        (FsType(0xfe53_4d42), "SMB"),
-        (FsType(0x0bd0_0bd0), "Lustre"),
-        (FsType(0x4750_4653), "GPFS"),
-        (FsType(0x00c3_6400), "CephFS"),
-        (FsType(0x1983_0326), "BeeGFS"),
-    ];
-    let found = statfs(dir).map_err(disk::failed("examine", dir))?.filesystem_type();
-    match networked.into_iter().find(|(magic, _)| *magic == found) {
-        Some((_, kind)) => Err(Error::Networked { dir: dir.into(), kind }),
-        None => Ok(()),
+/// Checks that `dir` may be used as a store, makes what it lacks, and returns its real path.
+fn prepare(dir: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(dir)?;
+    let dir = fs::canonicalize(dir)?;
+    mount::refuse_network(&dir)?;
+    let present = folder::paths_in(&dir)?;
+    let has = |name| present.iter().any(|path| path.ends_with(name));
+    let text = disk::if_present(fs::read(dir.join("format")))?;
+    let format = text.as_deref().and_then(|text| str::from_utf8(text).ok()?.trim().parse::<u32>().ok());
+    match format {
+        Some(found) if found > FORMAT => return Err(Error::Newer { dir, found, known: FORMAT }),
+        Some(_) => {}
+        None => {
+            // `gc` must never meet a user's own `logs` or `downloads`. A store in the making is known by its `format`,
+            // which comes first, and one that lost that file by its listings.
+            let is_new =
+                present.iter().all(|path| path.ends_with("lost+found")) || text.is_some_and(|text| text.is_empty());
+            if !(is_new || (has("listings") && has("objects") && has("locks"))) {
+                return Err(Error::Foreign(dir));
+            }
+            fs::write(dir.join("format"), format!("{FORMAT}\n"))?;
+        }
     }
+    for name in DIRECTORIES.into_iter().filter(|name| !has(name)) {
+        fs::create_dir_all(dir.join(name))?;
+    }
+    Ok(dir)
 }

@@ -1,16 +1,23 @@
 //! Objects: finding them, reading their listings, and adding them.
 
 use std::collections::HashSet;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use fs_err as fs;
 
 use super::index::Row;
-use super::{Error, Result, Staged, Store, disk};
+use super::{Error, Result, Staged, Store, disk, folder};
 use crate::tree::{Hash, Node, Totals, encoding};
 use crate::watch::Watch;
+
+/// The leading bytes of a hash, which are all that a file's name holds.
+pub(super) type Short = [u8; 20];
+
+pub(super) fn short(hash: &Hash) -> Short {
+    std::array::from_fn(|at| hash.0[at])
+}
 
 /// An object that is in the store, and stays there while this process lives.
 #[derive(Clone, Debug)]
@@ -26,7 +33,11 @@ pub struct Object {
 
 impl Object {
     pub fn hash_of(tree: &Node, references: &[Hash]) -> Hash {
-        Hash::tagged("drv object 1", &(tree.hash(), sorted(references)))
+        Self::hash_from(&tree.hash(), references)
+    }
+
+    pub fn hash_from(tree: &Hash, references: &[Hash]) -> Hash {
+        Hash::tagged("drv object 1", &(tree, sorted(references)))
     }
 }
 
@@ -42,6 +53,18 @@ pub fn label(name: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || "._+".contains(c) { c } else { '-' };
     let label: String = name.trim_start_matches('.').chars().map(safe).take(150).collect();
     if label.is_empty() { "object".into() } else { label }
+}
+
+/// The `HASH` that a file's name starts with, and the rest of the name.
+pub(super) fn split_name(path: &Path) -> Option<(Short, &str)> {
+    let (hash, rest) = path.file_name()?.to_str()?.split_at_checked(32)?;
+    Some((Hash::parse_short(hash)?, rest))
+}
+
+/// In any store, since neither a checkout's hash nor the right to replace a link may depend on which one is in use.
+pub(super) fn is_store_path(path: &Path) -> bool {
+    path.parent().is_some_and(|parent| parent.ends_with("objects"))
+        && split_name(path).is_some_and(|(_, rest)| rest.starts_with('-'))
 }
 
 impl Store {
@@ -113,14 +136,19 @@ impl Store {
         Ok(Some(closure))
     }
 
-    /// An object's tree, checked against its hash.
+    /// An object's tree.
     pub fn listing(&self, hash: &Hash) -> Result<Node> {
         let path = self.listing_path(hash);
-        let bytes = disk::if_present(fs::read(&path))?.ok_or_else(|| Error::Absent(hash.short()))?;
-        match decode_listing(&bytes) {
-            Some((references, tree)) if Object::hash_of(&tree, &references) == *hash => Ok(tree),
-            _ => Err(Error::Damaged(path)),
+        match Listing::read(&path)? {
+            Some(listing) => Ok(listing.tree),
+            None if self.has(hash)? => Err(Error::Damaged(path)),
+            None => Err(Error::Absent(hash.short())),
         }
+    }
+
+    /// Nobody reads a listing before its row exists, so it needs no rename.
+    pub(super) fn write_listing(&self, hash: &Hash, references: &[Hash], tree: &Node) -> io::Result<()> {
+        fs::write(self.listing_path(hash), disk::checksummed(&(hash, references, BString::from(tree.to_listing()))))
     }
 
     /// Makes what was staged an object. If the store has it already, that one is returned, whatever its name.
@@ -133,16 +161,24 @@ impl Store {
             return Ok(self.put_to_use(row));
         }
         let (name, totals) = (label(name), staged.tree().totals());
-        // Nobody reads a listing before its row exists, so it needs no rename.
-        fs::write(self.listing_path(&hash), encoding::encode(&(&references, BString::from(staged.tree().to_listing()))))?;
-        self.publish(staged, &self.object_path(&hash, &name))?;
-        let row = Row { hash, name, references, totals, boot: Some(self.boot.clone()) };
-        self.index.add_object(&row)?;
+        let path = self.object_path(&hash, &name);
+        let row = Row { hash, name, references, totals, used: disk::now_millis(), boot: Some(self.boot.clone()) };
+        let add = || {
+            self.write_listing(&hash, &row.references, staged.tree())?;
+            self.publish(&staged, &path)?;
+            self.index.add_object(&row)
+        };
+        if let Err(error) = add() {
+            // Most likely the disk is full. What cannot be freed now is left to `gc`.
+            self.unshare(&staged.fresh);
+            _ = disk::remove_tree(&self.listing_path(&hash)).and_then(|()| disk::remove_tree(&path));
+            return Err(error);
+        }
         Ok(self.put_to_use(row))
     }
 
-    fn publish(&self, staged: Staged, path: &Path) -> Result<()> {
-        self.share(&staged)?;
+    fn publish(&self, staged: &Staged, path: &Path) -> Result<()> {
+        self.share(staged)?;
         staged.seal_below()?;
         if let Err(error) = fs::rename(staged.path(), path) {
             if !matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists) {
@@ -164,7 +200,8 @@ impl Store {
         let name = label(name);
         let labelled = Object { path: self.object_path(&object.hash, &name), name, ..object.clone() };
         let is_there = || -> Result<bool> {
-            Ok(self.index.labels(&object.hash)?.contains(&labelled.name) && labelled.path.symlink_metadata().is_ok())
+            Ok(self.index.names(&short(&object.hash))?.contains(&labelled.name)
+                && labelled.path.symlink_metadata().is_ok())
         };
         if labelled.name != object.name && !is_there()? {
             let (mut staging, tree) = (self.staging(watch)?, self.listing(&object.hash)?);
@@ -172,7 +209,7 @@ impl Store {
             let staged = staging.finish(tree)?;
             let _lock = self.lock_entry(&object.hash)?;
             if !is_there()? {
-                self.publish(staged, &labelled.path)?;
+                self.publish(&staged, &labelled.path)?;
                 self.index.add_label(&object.hash, &labelled.name, &self.boot)?;
             }
         }
@@ -191,10 +228,8 @@ impl Store {
     /// The objects that have an attachment of this kind.
     pub fn attached(&self, kind: &str) -> Result<Vec<Hash>> {
         let mut hashes = Vec::new();
-        for entry in fs::read_dir(self.dir.join("attachments"))? {
-            let name = entry?.file_name();
-            let short = name.to_str().and_then(|name| name.strip_suffix(kind)?.strip_suffix('.'));
-            if let Some(short) = short.and_then(Hash::parse_short) {
+        for path in folder::paths_in(&self.dir.join("attachments"))? {
+            if let Some((short, _)) = split_name(&path).filter(|(_, rest)| rest.strip_prefix('.') == Some(kind)) {
                 hashes.extend(self.find(&short)?);
             }
         }
@@ -202,8 +237,22 @@ impl Store {
     }
 }
 
-/// A listing file's references and tree.
-pub(super) fn decode_listing(bytes: &[u8]) -> Option<(Vec<Hash>, Node)> {
-    let (references, listing): (_, &[u8]) = encoding::decode(bytes).ok()?;
-    Some((references, Node::from_listing(listing).ok()?))
+/// What a listing file says. Its checksum vouches for it, which costs far less than hashing the tree again.
+pub(super) struct Listing {
+    pub hash: Hash,
+    pub references: Vec<Hash>,
+    pub tree: Node,
+}
+
+impl Listing {
+    /// `None` if the file is missing, or is not the listing that its name promises. One that is only past a limit is
+    /// an error, since it must not pass for damage.
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        let bytes = disk::if_present(fs::read(path))?.unwrap_or_default();
+        let decoded = disk::checked(&bytes).and_then(|body| encoding::decode::<(Hash, Vec<Hash>, &[u8])>(body).ok());
+        match decoded.filter(|(hash, ..)| split_name(path) == Some((short(hash), ""))) {
+            Some((hash, references, tree)) => Ok(Some(Self { hash, references, tree: Node::from_listing(tree)? })),
+            None => Ok(None),
+        }
+    }
 }

@@ -3,14 +3,26 @@
 //! `files/` holds a hard link to each distinct file, under its hash. It is only a hint: a file is read back before it
 //! is shared, so neither a power cut nor an edit can spread, and an entry may vanish at any moment.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::folder::{self, At, Stat};
 use super::{Staged, Store, disk};
 use crate::tree::File;
+use crate::watch::Watch;
+
+/// What the pool holds.
+#[derive(Default)]
+pub(super) struct Census {
+    /// The inodes that have a name elsewhere too.
+    pub shared: HashSet<u64>,
+    pub unshared_bytes: u64,
+}
 
 impl Store {
     pub(super) fn pool_path(&self, file: &File) -> PathBuf {
@@ -19,13 +31,13 @@ impl Store {
     }
 
     /// Makes `target` a link to the store's copy of `file`. False if there is no sound one, or it is at the link limit.
-    pub(super) fn link_from_pool(&self, file: &File, target: &Path) -> io::Result<bool> {
+    pub(super) fn link_from_pool(&self, file: &File, target: &Path, watch: &Watch) -> io::Result<bool> {
         // Linking first pins the inode, so that the one checked is the one used.
         if std::fs::hard_link(self.pool_path(file), target).is_err() {
             return Ok(false);
         }
-        let sound = disk::looks_stored(&fs::symlink_metadata(target)?, file)
-            && disk::hash_file(target, file.size).is_ok_and(|hash| hash == file.hash);
+        let sound = disk::looks_stored(&At::whole(target).stat()?, file)
+            && disk::hash_file(At::whole(target), file.size, watch).is_ok_and(|hash| hash == file.hash);
         if !sound {
             fs::remove_file(target)?;
         }
@@ -34,11 +46,7 @@ impl Store {
 
     /// Each new file either joins the pool or gives way to its equal there.
     pub(super) fn share(&self, staged: &Staged) -> io::Result<()> {
-        let share = |(path, file): &(PathBuf, File)| self.share_file(path, file);
-        match &staged.fresh[..] {
-            [only] => share(only),
-            many => many.par_iter().try_for_each(share),
-        }
+        staged.fresh.par_iter().try_for_each(|(path, file)| self.share_file(path, file))
     }
 
     fn share_file(&self, path: &Path, file: &File) -> io::Result<()> {
@@ -51,7 +59,7 @@ impl Store {
         match linked {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 let scratch = self.scratch_path()?;
-                if self.link_from_pool(file, scratch.path())? {
+                if self.link_from_pool(file, scratch.path(), &Watch::default())? {
                     return fs::rename(scratch.path(), path);
                 }
                 fs::hard_link(path, scratch.path())?;
@@ -59,5 +67,41 @@ impl Store {
             }
             linked => linked,
         }
+    }
+
+    /// Takes a failed commit's files out again, so that their room is freed with its scratch.
+    pub(super) fn unshare(&self, files: &[(PathBuf, File)]) {
+        for (_, file) in files {
+            let pooled = self.pool_path(file);
+            if At::whole(&pooled).stat().is_ok_and(|stat| stat.links <= 2) {
+                _ = At::whole(&pooled).unlink();
+            }
+        }
+    }
+
+    fn each_pooled(&self, visit: impl Fn(At, Stat) -> io::Result<()> + Sync) -> io::Result<()> {
+        folder::paths_in(&self.dir.join("files"))?.par_iter().filter(|dir| dir.is_dir()).try_for_each(|dir| {
+            folder::listed(dir, |folder, entries| {
+                let mut files = entries.iter().map(|entry| folder.at(&entry.name));
+                files.try_for_each(|file| disk::if_present(file.stat())?.map_or(Ok(()), |stat| visit(file, stat)))
+            })
+        })
+    }
+
+    pub(super) fn pool_census(&self) -> io::Result<Census> {
+        let census = Mutex::new(Census::default());
+        self.each_pooled(|_, stat| {
+            match stat.links {
+                1 => census.lock().unshared_bytes += stat.on_disk,
+                _ => _ = census.lock().shared.insert(stat.inode),
+            }
+            Ok(())
+        })?;
+        Ok(census.into_inner())
+    }
+
+    /// Removes the files that no object has any more.
+    pub(super) fn sweep_pool(&self) -> io::Result<()> {
+        self.each_pooled(|file, stat| if stat.links == 1 { file.unlink() } else { Ok(()) })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, Store, disk};
+use super::{Lock, Result, Store, disk};
 use crate::tree::{Hash, encoding};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl Store {
 
     /// Adds a record, or adds its signatures to those known. Returns the record as it now stands.
     pub fn add_record(&self, mut record: Record) -> Result<Record> {
-        let _lock = self.lock_entry(&Hash::of(&record.signed_bytes()))?;
+        let _lock = self.lock_record(&record)?;
         if let Some(known) = self.records(&record.key)?.into_iter().find(|known| known.object == record.object) {
             record.built_here |= known.built_here;
             record.signatures.retain(|new| known.signatures.iter().all(|old| old.signer != new.signer));
@@ -69,6 +69,25 @@ impl Store {
         self.write_file(&self.record_path(&record), &disk::checksummed(&record))?;
         self.index.put_record(&record)?;
         Ok(record)
+    }
+
+    /// Drops records, so that their derivations run again. Their objects stay until they are collected.
+    pub fn forget(&self, records: &[Record]) -> Result<()> {
+        for record in records {
+            let _lock = self.lock_record(record)?;
+            self.index.remove_record(record)?;
+            disk::remove_tree(&self.record_path(record))?;
+        }
+        Ok(())
+    }
+
+    /// Every record, oldest first.
+    pub fn all_records(&self) -> Result<Vec<Record>> {
+        self.index.all_records()
+    }
+
+    pub(super) fn lock_record(&self, record: &Record) -> Result<Lock> {
+        self.lock_entry(&Hash::of(&record.signed_bytes()))
     }
 
     pub(super) fn record_path(&self, record: &Record) -> PathBuf {

@@ -3,16 +3,18 @@
 //! `runs/ID.lease` is locked for as long as the process lives, and lists the hashes of the objects that it uses.
 //! `runs/ID/` holds its scratch. Whoever can lock a lease knows that its owner is gone, and sweeps up both.
 
-use std::fs::TryLockError;
-use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{Permissions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use fs_err as fs;
 
-use super::disk::{if_present, remove_tree};
+use super::disk::{failed, if_present};
+use super::folder::{paths_in, remove_tree};
 use super::lock::{Fixed, Lock};
-use super::{Result, Store};
+use super::{Result, Store, mount};
 use crate::tree::Hash;
 
 pub(super) struct Run {
@@ -26,15 +28,17 @@ impl Run {
     fn begin(store: &Path) -> io::Result<Self> {
         // Leftovers that cannot be removed are no reason to refuse new work; `gc` reports them.
         _ = sweep(store);
+        mount::restore_reserve(store);
         loop {
+            let prefix = format!("{}-", std::process::id());
             let mut name = tempfile::Builder::new();
-            let file = name.prefix(&format!("{}-", std::process::id())).suffix(".lease").tempfile_in(store.join("runs"))?;
-            let (file, path) = file.keep()?;
+            // Readable, because a container's root and the user outside may share a store.
+            name.prefix(&prefix).suffix(".lease").permissions(Permissions::from_mode(0o644));
+            let (file, path) = name.tempfile_in(store.join("runs"))?.keep()?;
             file.lock()?;
             // A sweep may have taken it for a dead run's before it was locked.
             if file.metadata()?.nlink() > 0 {
                 let dir = path.with_extension("");
-                fs::create_dir(&dir)?;
                 let lease = fs::File::from_parts(file, path);
                 return Ok(Self { dir, lease, locks: Lock::open(store)?, scratches: 0 });
             }
@@ -49,22 +53,54 @@ impl Drop for Run {
     }
 }
 
-/// Removes what ended processes left, and returns the lease files of the living.
-pub(super) fn sweep(store: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut living = Vec::new();
-    for entry in fs::read_dir(store.join("runs"))? {
-        let path = entry?.path();
-        if path.extension().is_none_or(|extension| extension != "lease") {
-            continue;
-        }
-        let Some(lease) = if_present(fs::File::open(&path))? else { continue };
-        match lease.file().try_lock() {
-            Ok(()) => remove_tree(&path.with_extension("")).and_then(|()| remove_tree(&path))?,
-            Err(TryLockError::WouldBlock) => living.push(path),
-            Err(TryLockError::Error(error)) => return Err(error),
+/// Locks a file or directory, unless it is gone or somebody is using it.
+pub(super) fn claim(path: &Path) -> io::Result<Option<fs::File>> {
+    let Some(file) = if_present(fs::File::open(path))? else { return Ok(None) };
+    Ok(granted(file.file().try_lock(), path)?.then_some(file))
+}
+
+fn granted(attempt: std::result::Result<(), TryLockError>, path: &Path) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(failed("lock", path)(error)),
+    }
+}
+
+pub(super) fn is_lease(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "lease")
+}
+
+/// Removes what ended processes left.
+fn sweep(store: &Path) -> io::Result<()> {
+    for lease in paths_in(&store.join("runs"))?.into_iter().filter(|path| is_lease(path)) {
+        if let Some(_claim) = claim(&lease)? {
+            remove_tree(&lease.with_extension("")).and_then(|()| remove_tree(&lease))?;
         }
     }
-    Ok(living)
+    Ok(())
+}
+
+/// What a living process holds.
+pub(super) struct Lease {
+    pub path: PathBuf,
+    pub since: SystemTime,
+    pub objects: Vec<Hash>,
+}
+
+pub(super) fn leases(store: &Path) -> io::Result<Vec<Lease>> {
+    let mut leases = Vec::new();
+    for path in paths_in(&store.join("runs"))?.into_iter().filter(|path| is_lease(path)) {
+        let Some(mut file) = if_present(fs::File::open(&path))? else { continue };
+        // Shared, so that two who only look do not take each other for the owner.
+        if !granted(file.file().try_lock_shared(), &path)? {
+            let (mut bytes, metadata) = (Vec::new(), file.metadata()?);
+            file.read_to_end(&mut bytes)?;
+            let objects = bytes.as_chunks().0.iter().copied().map(Hash).collect();
+            leases.push(Lease { path, since: metadata.created().or_else(|_| metadata.modified())?, objects });
+        }
+    }
+    Ok(leases)
 }
 
 /// A path on the store's disk. Whatever lies there is removed when this is dropped.
@@ -101,6 +137,9 @@ impl Store {
     /// A path at which nothing lies yet.
     pub(super) fn scratch_path(&self) -> io::Result<Scratch> {
         self.with_run(|run| {
+            if run.scratches == 0 {
+                fs::create_dir(&run.dir)?;
+            }
             run.scratches += 1;
             Ok(Scratch(run.dir.join(run.scratches.to_string())))
         })
@@ -117,6 +156,15 @@ impl Store {
     pub(super) fn write_file(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let scratch = self.scratch_path()?;
         fs::write(scratch.path(), bytes)?;
+        fs::rename(scratch.path(), path)
+    }
+
+    /// The same for the little that no later run could make again. A power cut leaves the old file or the whole new one.
+    pub(super) fn write_durably(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let scratch = self.scratch_path()?;
+        let mut file = fs::File::create_new(scratch.path())?;
+        file.write_all(bytes)?;
+        file.sync_data()?;
         fs::rename(scratch.path(), path)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
@@ -10,6 +9,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::contents::{below, open_checked};
+use super::folder::{At, BATCH};
 use super::lay_out::{Supply, lay_out};
 use super::{Contents, Error, Object, Result, Scratch, Store, disk, scan};
 use crate::derivation::Local;
@@ -36,6 +36,8 @@ struct Written {
     /// The files that were linked from the pool.
     pooled: HashSet<File>,
     bytes: u64,
+    /// Some write failed, and what it left must not become part of the object.
+    spoiled: bool,
 }
 
 /// A whole tree on the store's disk, ready for [`Store::commit`].
@@ -83,7 +85,7 @@ impl Staged {
                 dirs.push(below(&self.path, path));
             }
         });
-        dirs.par_iter().with_min_len(64).try_for_each(|dir| disk::seal_dir(dir))
+        dirs.par_iter().with_min_len(BATCH).try_for_each(|dir| disk::seal_dir(dir))
     }
 }
 
@@ -93,20 +95,22 @@ impl Store {
         Ok(Staging { store: self, watch, root, bases: Contents::default(), written: Mutex::default() })
     }
 
-    /// Takes a file on the store's disk whose hash is known, such as a finished download, without reading it again.
+    /// Moves in a file on the store's disk whose hash is known, such as a finished download, without reading it again.
     pub fn adopt_file(&self, path: &Path, file: File) -> Result<Staged> {
-        disk::seal_file(fs::File::open(path)?.file(), file.executable)?;
-        Ok(Staged::new(path, file.into(), |_| false))
+        let own = self.scratch_path()?;
+        fs::rename(path, own.path())?;
+        disk::seal_file(fs::File::open(own.path())?.file(), file.executable)?;
+        Ok(Staged::new(own.path(), file.into(), |_| false).owning(own))
     }
 
     /// Takes a directory on the store's disk that nothing writes to any more, such as a build's output, where it lies.
     pub fn adopt(&self, path: &Path, watch: &Watch) -> Result<Staged> {
-        let tree = scan::sealing(path, watch, &|path, metadata| {
+        let tree = scan::sealing(path, watch, &|file, stat| {
             // Its other names may lie outside the output, and no two paths of an object may be one inode.
-            if metadata.nlink() > 1 {
+            if stat.links > 1 {
                 let copy = self.scratch_path()?;
-                fs::copy(path, copy.path())?;
-                fs::rename(copy.path(), path)?;
+                fs::copy(file.path(), copy.path())?;
+                fs::rename(copy.path(), file.path())?;
             }
             Ok(())
         })?;
@@ -116,20 +120,25 @@ impl Store {
     /// Copies in a user's files, which must still be what was scanned.
     pub fn import(&self, local: &Local, watch: &Watch) -> Result<Staged> {
         let staging = self.staging(watch)?;
+        limit::UNPACKED_SIZE.check(local.tree.totals().bytes)?;
         watch.begin(0, local.tree.totals().bytes);
         local.tree.files().par_iter().enumerate().try_for_each(|(nth, (path, file))| -> Result<()> {
-            if !staging.reuse(path, file)? {
-                let origin = below(&local.path, path);
-                let copy = match &local.embedded {
-                    Some(contents) => staging.write(path, file.executable, &mut &contents[nth][..])?,
-                    None => staging.write(path, file.executable, &mut fs::File::open(&origin)?)?,
-                };
-                if copy != *file {
-                    return Err(Error::Changed(origin));
-                }
+            if staging.reuse(path, file)? {
+                watch.advance(file.size);
+                return Ok(());
             }
-            watch.advance(file.size);
-            Ok(())
+            let origin = below(&local.path, path);
+            // The user may name a single file through a symlink.
+            let origin = if path.is_root() && local.embedded.is_none() { fs::canonicalize(origin)? } else { origin };
+            let copy = staging.create(path, |target| match &local.embedded {
+                Some(contents) => disk::fill(target, file.executable, &mut &contents[nth][..]),
+                None => disk::copy(target, file.executable, At::whole(&origin), file.size, watch),
+            });
+            match copy {
+                Ok(copy) if copy == *file => Ok(()),
+                Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
+                _ => Err(Error::Changed(origin)),
+            }
         })?;
         staging.finish(local.tree.clone())
     }
@@ -151,7 +160,7 @@ impl Staging<'_> {
             return Ok(false);
         }
         let link = self.store.scratch_path()?;
-        if !self.store.link_from_pool(file, link.path())? {
+        if !self.store.link_from_pool(file, link.path(), &self.watch)? {
             return Ok(false);
         }
         // Only one of two racing threads may keep its link, or two paths would be one inode.
@@ -177,6 +186,15 @@ impl Staging<'_> {
         Ok((Some(aside), created))
     }
 
+    fn create(&self, path: &TreePath, fill: impl FnOnce(fs::File) -> io::Result<File>) -> io::Result<File> {
+        let filled = self
+            .place(path, |target| fs::File::create_new(target))
+            .and_then(|(aside, target)| Ok((aside, fill(target)?)));
+        let (aside, file) = filled.inspect_err(|_| self.written.lock().spoiled = true)?;
+        self.note(path, aside, file)?;
+        Ok(file)
+    }
+
     fn note(&self, path: &TreePath, aside: Option<Scratch>, file: File) -> io::Result<()> {
         let place = || aside.as_ref().map_or_else(|| below(self.root.path(), path), |aside| aside.path().into());
         let mut written = self.written.lock();
@@ -199,7 +217,7 @@ impl Staging<'_> {
         let shared = |file: &File| written.pooled.contains(file) || self.bases.path(file, 0).is_some();
 
         let in_listing = |(path, file): (&TreePath, &File)| tree.get(path).and_then(Node::as_file) == Some(file);
-        let in_place = written.aside.is_empty() && written.in_place.iter().all(in_listing);
+        let in_place = !written.spoiled && written.aside.is_empty() && written.in_place.iter().all(in_listing);
         let elsewhere = if in_place { None } else { Some(self.store.scratch_path()?) };
         let target = elsewhere.as_ref().unwrap_or(&self.root).path();
 
@@ -228,12 +246,9 @@ impl Staging<'_> {
 
 impl Sink for Staging<'_> {
     fn write(&self, path: &TreePath, executable: bool, contents: &mut dyn Read) -> io::Result<File> {
-        let (aside, target) = self.place(path, |target| fs::File::create_new(target))?;
         // One byte past the limit is enough to be refused.
         let room = limit::UNPACKED_SIZE.get().saturating_sub(self.written.lock().bytes).saturating_add(1);
-        let file = disk::fill(target, executable, &mut self.watch.stoppable(contents.take(room)))?;
-        self.note(path, aside, file)?;
-        Ok(file)
+        self.create(path, |target| disk::fill(target, executable, &mut self.watch.stoppable(contents.take(room))))
     }
 }
 

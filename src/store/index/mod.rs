@@ -5,6 +5,7 @@ mod records;
 mod upkeep;
 
 pub use objects::Row;
+pub use upkeep::Survivors;
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,37 +16,63 @@ use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
 use rusqlite::{Connection, ToSql, Transaction, TransactionBehavior};
 
 use super::lock::{Fixed, Lock};
-use super::{Error, Result};
+use super::{Error, Result, remove_tree};
 use crate::tree::Hash;
 
 const MIGRATIONS: [&str; 1] = [include_str!("../../../store-schema/0001.sql")];
 
+/// The pages in the write-ahead log at which a process that ends folds them into the index.
+const LONG_LOG: i64 = 256;
+const FILE: &str = "index.sqlite";
+
 pub struct Index(Mutex<Connection>);
 
 impl Index {
-    pub fn open(store: &Path) -> Result<Self> {
-        let mut db = Connection::open(store.join("index.sqlite"))?;
+    /// A new index starts with what `survivors` finds in the files, so losing one loses nothing else.
+    pub fn open(store: &Path, survivors: impl FnOnce() -> Result<Survivors>) -> Result<Self> {
+        // The switch to WAL fails at once, rather than wait, when another process has the file open.
+        let _lock = Lock::exclusive(store, Fixed::Schema)?;
+        let mut db = Connection::open(store.join(FILE))?;
         db.busy_timeout(Duration::from_secs(600))?;
         // A commit never waits for the disk, and a power cut loses the last ones whole. Nor does closing wait.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         db.set_transaction_behavior(TransactionBehavior::Immediate);
-        let version = |db: &Connection| db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0));
+        db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")?;
+        let found = db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?;
         let known = MIGRATIONS.len() as u32;
-        if version(&db)? != known {
-            // The switch to WAL fails at once, rather than wait, when another process tries it too.
-            let _lock = Lock::exclusive(store, Fixed::Schema)?;
-            let found = version(&db)?;
+        if found != known {
             let Some(pending) = MIGRATIONS.get(found as usize..) else {
                 return Err(Error::Newer { dir: store.into(), found, known });
             };
             db.pragma_update(None, "journal_mode", "wal")?;
             let transaction = db.transaction()?;
             pending.iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+            if found == 0 {
+                upkeep::restore(&transaction, &survivors()?)?;
+            }
             transaction.pragma_update(None, "user_version", known)?;
             transaction.commit()?;
         }
-        db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")?;
         Ok(Self(Mutex::new(db)))
+    }
+
+    /// Nobody may have it open.
+    pub fn discard(store: &Path) -> std::io::Result<()> {
+        ["-wal", "-shm", "-journal", ""]
+            .iter()
+            .try_for_each(|suffix| remove_tree(&store.join(format!("{FILE}{suffix}"))))
+    }
+
+    /// The first to open the index reads its whole log, and forgets how much of that was folded in. Short runs would
+    /// therefore let it grow for ever: it starts afresh only at a write that follows a checkpoint in the same process.
+    pub fn shorten_log(&self) -> Result<()> {
+        let db = self.0.lock();
+        if db.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get::<_, i64>(1))? >= LONG_LOG {
+            db.busy_timeout(Duration::ZERO)?;
+            db.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+            db.pragma_update(None, "application_id", u32::from_be_bytes(*b"drv1"))?;
+        }
+        Ok(())
     }
 
     fn execute(&self, sql: &str, params: impl rusqlite::Params) -> Result<()> {
@@ -63,12 +90,24 @@ impl Index {
     }
 
     fn transaction<T>(&self, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
-        let mut db = self.0.lock();
-        let transaction = db.transaction()?;
-        let value = work(&transaction)?;
-        transaction.commit()?;
-        Ok(value)
+        Ok(commit(&mut self.0.lock(), work)?)
     }
+
+    /// A transaction that no power cut undoes once this has returned.
+    fn durably(&self, work: impl FnOnce(&Transaction) -> rusqlite::Result<()>) -> Result<()> {
+        let mut db = self.0.lock();
+        db.pragma_update(None, "synchronous", "FULL")?;
+        let result = commit(&mut db, work);
+        db.pragma_update(None, "synchronous", "NORMAL")?;
+        Ok(result?)
+    }
+}
+
+fn commit<T>(db: &mut Connection, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> rusqlite::Result<T> {
+    let transaction = db.transaction()?;
+    let value = work(&transaction)?;
+    transaction.commit()?;
+    Ok(value)
 }
 
 impl ToSql for Hash {

@@ -1,16 +1,19 @@
 //! The queries on objects and their labels.
 
-use rusqlite::params;
+use rusqlite::{Connection, params};
 
 use super::Index;
+use crate::store::object::Short;
 use crate::store::{Result, disk};
 use crate::tree::{Hash, Totals};
 
+#[derive(Clone)]
 pub struct Row {
     pub hash: Hash,
     pub name: String,
     pub references: Vec<Hash>,
     pub totals: Totals,
+    pub used: i64,
     pub boot: Option<String>,
 }
 
@@ -23,9 +26,22 @@ impl Row {
             name: row.get("name")?,
             references: references.as_chunks().0.iter().copied().map(Hash).collect(),
             totals: Totals { entries: count("entries")?, bytes: count("size")? },
+            used: row.get("used")?,
             boot: row.get("boot")?,
         })
     }
+
+    pub(super) fn insert(&self, db: &Connection) -> rusqlite::Result<()> {
+        let references: Vec<u8> = self.references.iter().flat_map(|hash| hash.0).collect();
+        let Totals { entries, bytes } = self.totals;
+        let values = params![self.hash, self.name, references, bytes as i64, entries as i64, self.used, self.boot];
+        db.prepare_cached("INSERT INTO object VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7)")?.execute(values).map(drop)
+    }
+}
+
+/// The least and the greatest hash that start so.
+pub(super) fn span(short: &Short) -> [Hash; 2] {
+    [0, 0xff].map(|filler| Hash(std::array::from_fn(|at| short.get(at).copied().unwrap_or(filler))))
 }
 
 impl Index {
@@ -39,30 +55,37 @@ impl Index {
     }
 
     pub fn add_object(&self, row: &Row) -> Result<()> {
-        let references: Vec<u8> = row.references.iter().flat_map(|hash| hash.0).collect();
-        let Totals { entries, bytes } = row.totals;
-        self.execute(
-            "INSERT INTO object VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7)",
-            params![row.hash, row.name, references, bytes as i64, entries as i64, disk::now(), row.boot],
-        )
+        Ok(row.insert(&self.0.lock())?)
     }
 
-    pub fn remove_object(&self, hash: &Hash) -> Result<()> {
-        self.execute("DELETE FROM object WHERE hash = ?", [hash])
+    /// Durable, or a power cut could bring back a trusted row over files that were since removed or written anew.
+    pub fn remove_objects(&self, hashes: &[Hash]) -> Result<()> {
+        self.durably(|db| {
+            let mut delete = db.prepare("DELETE FROM object WHERE hash = ?")?;
+            hashes.iter().try_for_each(|hash| delete.execute([hash]).map(drop))
+        })
     }
 
-    pub fn mark_durable(&self, hash: &Hash) -> Result<()> {
-        self.execute("UPDATE object SET boot = NULL WHERE hash = ?", [hash])
+    pub fn set_boot(&self, hash: &Hash, boot: Option<&str>) -> Result<()> {
+        self.execute("UPDATE object SET boot = ? WHERE hash = ?", params![boot, hash])
     }
 
-    pub fn labels(&self, hash: &Hash) -> Result<Vec<String>> {
-        self.query("SELECT name FROM label WHERE object = ?", [hash], |row| row.get(0))
+    /// The labels of all the object's store paths, its own first. None if it is not registered.
+    pub fn names(&self, hash: &Short) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM object WHERE hash BETWEEN ?1 AND ?2
+                   UNION ALL SELECT name FROM label WHERE object BETWEEN ?1 AND ?2";
+        self.query(sql, span(hash), |row| row.get(0))
+    }
+
+    pub fn remove_label(&self, hash: &Hash, name: &str) -> Result<()> {
+        self.durably(|db| db.execute("DELETE FROM label WHERE object = ? AND name = ?", params![hash, name]).map(drop))
     }
 
     pub fn add_label(&self, hash: &Hash, name: &str, boot: &str) -> Result<()> {
         self.transaction(|db| {
             db.execute("INSERT OR IGNORE INTO label VALUES (?, ?)", params![hash, name])?;
-            db.execute("UPDATE object SET boot = ? WHERE hash = ?", params![boot, hash]).map(drop)
+            let values = params![boot, disk::now_millis(), hash];
+            db.execute("UPDATE object SET boot = ?, used = ? WHERE hash = ?", values).map(drop)
         })
     }
 
@@ -70,7 +93,7 @@ impl Index {
         if hashes.len() == 0 {
             return Ok(());
         }
-        let now = disk::now();
+        let now = disk::now_millis();
         self.transaction(|db| {
             let mut update = db.prepare("UPDATE object SET used = ?1 WHERE hash = ?2 AND used < ?1")?;
             hashes.into_iter().try_for_each(|hash| update.execute(params![now, hash]).map(drop))

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use rusqlite::params;
 use rusqlite::types::FromSqlError;
+use rusqlite::{Connection, params};
 
 use super::Index;
 use crate::store::{Cost, Record, Result};
 use crate::tree::{Hash, encoding};
 
-pub(super) fn read_record(row: &rusqlite::Row) -> rusqlite::Result<Record> {
+fn read_record(row: &rusqlite::Row) -> rusqlite::Result<Record> {
     Ok(Record {
         key: row.get(0)?,
         object: row.get(1)?,
@@ -18,6 +18,14 @@ pub(super) fn read_record(row: &rusqlite::Row) -> rusqlite::Result<Record> {
         built_here: row.get(3)?,
         signatures: encoding::decode(row.get_ref(4)?.as_blob()?).map_err(FromSqlError::other)?,
     })
+}
+
+pub(super) fn put_record(db: &Connection, record: &Record) -> rusqlite::Result<()> {
+    let sql = "INSERT INTO record VALUES (?1, ?2, ?3, ?4, ?5)
+               ON CONFLICT DO UPDATE SET name = ?3, built_here = ?4, signatures = ?5";
+    let values =
+        params![record.key, record.object, record.name, record.built_here, encoding::encode(&record.signatures)];
+    db.prepare_cached(sql)?.execute(values).map(drop)
 }
 
 impl Index {
@@ -29,12 +37,16 @@ impl Index {
         self.query("SELECT * FROM record WHERE name = ? ORDER BY rowid", [name], read_record)
     }
 
+    pub fn all_records(&self) -> Result<Vec<Record>> {
+        self.query("SELECT * FROM record ORDER BY rowid", [], read_record)
+    }
+
     pub fn put_record(&self, record: &Record) -> Result<()> {
-        self.execute(
-            "INSERT INTO record VALUES (?1, ?2, ?3, ?4, ?5)
-             ON CONFLICT DO UPDATE SET name = ?3, built_here = ?4, signatures = ?5",
-            params![record.key, record.object, record.name, record.built_here, encoding::encode(&record.signatures)],
-        )
+        Ok(put_record(&self.0.lock(), record)?)
+    }
+
+    pub fn remove_record(&self, record: &Record) -> Result<()> {
+        self.execute("DELETE FROM record WHERE key = ? AND object = ?", [record.key, record.object])
     }
 
     pub fn witnesses(&self, key: &Hash) -> Result<Vec<Hash>> {

@@ -1,26 +1,28 @@
 //! Reading a directory into a listing, on all cores.
 
 mod checkout;
+mod stamps;
 
-use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use fs_err as fs;
 use rayon::prelude::*;
 
+use super::folder::{self, At, Entry, Folder, Kind, Stat};
 use super::{Error, Result, disk};
 use crate::limit;
-use crate::tree::{File, Hash, Name, Node, Target};
+use crate::tree::{Dir, File, Hash, Name, Node, Target};
 use crate::watch::Watch;
 
 /// What differs between reading a stored object, a build's output and a user's checkout.
-trait Policy: Sync {
+pub(super) trait Policy: Sync {
     /// What a directory passes down to its entries.
     type Scope: Sync + Default;
+
+    /// Whether a directory goes too when all its entries are left out.
+    const PRUNES: bool = false;
 
     /// Called before a directory is listed.
     fn open(&self, _dir: &Path) -> Result<()> {
@@ -28,28 +30,28 @@ trait Policy: Sync {
     }
 
     /// Leaves out the entries that are not part of the tree.
-    fn select(&self, _dir: &Path, _entries: &mut Vec<std::fs::DirEntry>, _above: &Self::Scope) -> Result<Self::Scope> {
+    fn select(&self, _dir: Folder, _entries: &mut Vec<Entry>, _above: &Self::Scope) -> Result<Self::Scope> {
         Ok(Self::Scope::default())
     }
 
-    fn hash(&self, path: &Path, metadata: &Metadata) -> Result<Hash> {
-        hash(path, metadata)
+    fn hash(&self, file: At, stat: &Stat, watch: &Watch) -> Result<Hash> {
+        hash(file, stat, watch)
     }
 
-    fn symlink(&self, _path: &Path) -> Result<()> {
+    fn symlink(&self, _link: At) -> Result<()> {
         Ok(())
     }
 }
 
-fn hash(path: &Path, metadata: &Metadata) -> Result<Hash> {
-    disk::hash_file(path, metadata.len()).map_err(|error| match error.kind() {
-        ErrorKind::UnexpectedEof => Error::Changed(path.into()),
+fn hash(file: At, stat: &Stat, watch: &Watch) -> Result<Hash> {
+    disk::hash_file(file, stat.size, watch).map_err(|error| match error.kind() {
+        ErrorKind::UnexpectedEof => Error::Changed(file.path()),
         _ => error.into(),
     })
 }
 
-fn is_executable(metadata: &Metadata) -> bool {
-    metadata.mode() & 0o100 != 0
+fn is_executable(stat: &Stat) -> bool {
+    stat.mode & 0o100 != 0
 }
 
 struct Scan<'a, P> {
@@ -58,40 +60,60 @@ struct Scan<'a, P> {
     entries: AtomicU64,
 }
 
-fn scan<P: Policy>(path: &Path, policy: &P, watch: &Watch) -> Result<Node> {
+pub(super) fn scan<P: Policy>(path: &Path, policy: &P, watch: &Watch) -> Result<Node> {
     let scan = Scan { policy, watch, entries: AtomicU64::new(0) };
-    scan.node(path, &fs::symlink_metadata(path)?, &P::Scope::default(), 0)
+    match At::whole(path).stat()?.kind {
+        Kind::Dir => Ok(scan.dir(path, &P::Scope::default(), 1)?.unwrap_or_default().into()),
+        _ => scan.leaf(At::whole(path)),
+    }
 }
 
 impl<P: Policy> Scan<'_, P> {
-    fn node(&self, path: &Path, metadata: &Metadata, scope: &P::Scope, depth: u64) -> Result<Node> {
+    fn leaf(&self, at: At) -> Result<Node> {
         self.watch.check()?;
-        limit::PATH_DEPTH.check(depth)?;
-        if metadata.is_file() {
-            let hash = self.policy.hash(path, metadata)?;
-            Ok(File { hash, size: metadata.len(), executable: is_executable(metadata) }.into())
-        } else if metadata.is_symlink() {
-            self.policy.symlink(path)?;
-            Ok(Node::Symlink(Target::new(fs::read_link(path)?.as_os_str().as_bytes())?))
-        } else if metadata.is_dir() {
-            self.dir(path, scope, depth)
-        } else {
-            Err(Error::Special(path.into()))
+        let stat = at.stat()?;
+        match stat.kind {
+            Kind::File => {
+                let hash = self.policy.hash(at, &stat, self.watch)?;
+                Ok(File { hash, size: stat.size, executable: is_executable(&stat) }.into())
+            }
+            Kind::Symlink => {
+                self.policy.symlink(at)?;
+                Ok(Node::Symlink(Target::new(at.read_link()?.as_os_str().as_bytes())?))
+            }
+            Kind::Dir => Err(Error::Changed(at.path())),
+            Kind::Special => Err(Error::Special(at.path())),
         }
     }
 
-    fn dir(&self, path: &Path, above: &P::Scope, depth: u64) -> Result<Node> {
+    /// `None` if it is pruned. `depth` is that of its entries.
+    fn dir(&self, path: &Path, above: &P::Scope, depth: u64) -> Result<Option<Dir>> {
+        let name = |entry: &Entry| Name::new(entry.name.as_os_str().as_bytes());
         self.policy.open(path)?;
-        let entries = std::fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let mut entries = entries.map_err(disk::failed("list", path))?;
-        let scope = self.policy.select(path, &mut entries, above)?;
-        limit::ENTRIES.check(self.entries.fetch_add(entries.len() as u64, Relaxed) + entries.len() as u64)?;
-        let children = entries.par_iter().map(|entry| {
-            let path = entry.path();
-            let metadata = entry.metadata().map_err(disk::failed("examine", &path))?;
-            Ok((Name::new(entry.file_name().as_bytes())?, self.node(&path, &metadata, &scope, depth + 1)?))
-        });
-        Ok(Node::Dir(children.collect::<Result<Vec<_>>>()?.into_iter().collect()))
+        let found = folder::listed(path, |folder, mut entries| -> Result<_> {
+            if entries.is_empty() {
+                return Ok(None);
+            }
+            let scope = self.policy.select(folder, &mut entries, above)?;
+            limit::PATH_DEPTH.check(depth)?;
+            limit::ENTRIES.check(self.entries.fetch_add(entries.len() as u64, Relaxed) + entries.len() as u64)?;
+            let (dirs, leaves): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.kind == Kind::Dir);
+            let leaves = leaves.par_iter().map(|entry| Ok((name(entry)?, self.leaf(folder.at(&entry.name))?)));
+            Ok(Some((scope, dirs, leaves.collect::<Result<Vec<_>>>()?)))
+        })?;
+        let Some((scope, dirs, mut children)) = found else { return Ok(Some(Dir::default())) };
+        let below = |entry: &Entry| self.dir(&path.join(&entry.name), &scope, depth + 1);
+        let below = match &dirs[..] {
+            // The parallel iterator's frames would make a long chain of directories cost much stack.
+            [only] => vec![below(only)?],
+            many => many.par_iter().map(below).collect::<Result<_>>()?,
+        };
+        for (entry, dir) in dirs.iter().zip(below) {
+            if let Some(dir) = dir {
+                children.push((name(entry)?, dir.into()));
+            }
+        }
+        Ok((!(P::PRUNES && children.is_empty())).then(|| children.into_iter().collect()))
     }
 }
 
@@ -104,7 +126,7 @@ pub fn exactly(path: &Path, watch: &Watch) -> Result<Node> {
     scan(path, &Exactly, watch)
 }
 
-type Prepare<'a> = &'a (dyn Fn(&Path, &Metadata) -> io::Result<()> + Sync);
+type Prepare<'a> = &'a (dyn Fn(At, &Stat) -> io::Result<()> + Sync);
 
 /// The same, while giving each file a stored file's mode and time. `prepare` sees each file once it is readable.
 pub fn sealing(path: &Path, watch: &Watch, prepare: Prepare) -> Result<Node> {
@@ -113,18 +135,18 @@ pub fn sealing(path: &Path, watch: &Watch, prepare: Prepare) -> Result<Node> {
         type Scope = ();
 
         fn open(&self, dir: &Path) -> Result<()> {
-            Ok(disk::set_mode(dir, 0o700)?)
+            Ok(At::whole(dir).set_mode(0o700)?)
         }
 
-        fn hash(&self, path: &Path, metadata: &Metadata) -> Result<Hash> {
-            disk::set_mode(path, disk::mode(is_executable(metadata)))?;
-            self.0(path, metadata)?;
-            disk::set_time(path)?;
-            hash(path, metadata)
+        fn hash(&self, file: At, stat: &Stat, watch: &Watch) -> Result<Hash> {
+            file.set_mode(disk::mode(is_executable(stat)))?;
+            self.0(file, stat)?;
+            file.set_time()?;
+            hash(file, stat, watch)
         }
 
-        fn symlink(&self, path: &Path) -> Result<()> {
-            Ok(disk::set_time(path)?)
+        fn symlink(&self, link: At) -> Result<()> {
+            Ok(link.set_time()?)
         }
     }
     scan(path, &Sealing(prepare), watch)

@@ -1,0 +1,151 @@
+//! Everything in the store that can be collected, and which of it is spared.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use super::{GarbageKind, Policy};
+use crate::store::folder::{At, paths_in};
+use crate::store::object::{Short, short, split_name};
+use crate::store::roots::References;
+use crate::store::{Result, Root, RootKind, Store, disk, run};
+use crate::tree::Hash;
+
+/// What is removed as one.
+pub struct Item {
+    pub kind: GarbageKind,
+    pub guard: Guard,
+    pub shown: PathBuf,
+    /// In the order of removal.
+    pub paths: Vec<PathBuf>,
+    /// Milliseconds since 1970.
+    pub used: i64,
+    pub spared: bool,
+    /// The items that stay for as long as this one does.
+    pub needs: Vec<usize>,
+}
+
+/// What must hold at the moment of removal.
+pub enum Guard {
+    None,
+    /// No root or survivor references it, and it has not been used again.
+    Object(Hash),
+    /// The index still does not know these files of an object.
+    Unregistered(Short),
+    /// The derivation with this key is not running, and no object of it is present.
+    Log(Short),
+    /// Nobody has locked this path.
+    Claim(PathBuf),
+    /// The root is still stale.
+    Root,
+}
+
+impl Item {
+    fn at(kind: GarbageKind, guard: Guard, path: PathBuf) -> Self {
+        let used = match kind {
+            GarbageKind::Leftover => i64::MIN,
+            _ => At::whole(&path).stat().map_or(0, |stat| stat.modified / 1_000_000),
+        };
+        Self { kind, guard, shown: path.clone(), paths: vec![path], used, spared: false, needs: Vec::new() }
+    }
+}
+
+impl Store {
+    pub(super) fn survey(&self, policy: &Policy) -> Result<Vec<Item>> {
+        let roots = self.roots()?;
+        let (mut items, by_hash) = self.survey_objects(&roots, policy)?;
+        self.survey_logs(&mut items, &by_hash)?;
+        self.survey_runs(&mut items, &roots)?;
+        for path in paths_in(&self.downloads_dir())? {
+            if run::claim(&path)?.is_some() {
+                items.push(Item::at(GarbageKind::Download, Guard::Claim(path.clone()), path));
+            }
+        }
+        for (dir, kind) in
+            [("scans", GarbageKind::Scan), ("failed", GarbageKind::Failed), ("damaged", GarbageKind::Damaged)]
+        {
+            items.extend(paths_in(&self.dir.join(dir))?.into_iter().map(|path| Item::at(kind, Guard::None, path)));
+        }
+        let stale = roots.into_iter().filter(|root| root.kind == RootKind::Stale);
+        items.extend(stale.map(|root| Item::at(GarbageKind::Leftover, Guard::Root, root.file)));
+        if let Some(age) = policy.older_than {
+            let since = disk::now_millis().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
+            items.iter_mut().for_each(|item| item.spared |= item.used > since);
+        }
+        Ok(items)
+    }
+
+    /// Also returns each registered object's place among the items.
+    fn survey_objects(&self, roots: &[Root], policy: &Policy) -> Result<(Vec<Item>, HashMap<Hash, usize>)> {
+        // The listing goes first, so that no rebuilt index takes in an object that is half removed.
+        let mut files = HashMap::<Short, Vec<PathBuf>>::new();
+        for dir in ["listings", "attachments", "objects"] {
+            for path in paths_in(&self.dir.join(dir))? {
+                if let Some((short, _)) = split_name(&path) {
+                    files.entry(short).or_default().push(path);
+                }
+            }
+        }
+        let rows = self.index.all_objects()?;
+        let by_hash: HashMap<_, _> = rows.iter().enumerate().map(|(nth, row)| (row.hash, nth)).collect();
+        let references: References = rows.iter().map(|row| (row.hash, row.references.clone())).collect();
+        let latest = policy.keep.map(|count| self.index.latest(count)).transpose()?.unwrap_or_default();
+        let held =
+            self.reach(roots.iter().flat_map(|root| root.holds(!policy.downloads)).chain(latest), &references)?;
+        let labelled: HashSet<_> =
+            self.index.all_labels()?.iter().map(|(hash, name)| self.object_path(hash, name)).collect();
+
+        let (mut items, mut leftovers, objects) = (Vec::new(), Vec::new(), self.dir.join("objects"));
+        for row in rows {
+            let (shown, mut paths) =
+                (self.object_path(&row.hash, &row.name), files.remove(&row.short()).unwrap_or_default());
+            let unlisted =
+                paths.extract_if(.., |path| *path != shown && path.starts_with(&objects) && !labelled.contains(path));
+            leftovers
+                .extend(unlisted.map(|path| Item::at(GarbageKind::Leftover, Guard::Unregistered(row.short()), path)));
+            let needs = row.references.iter().filter_map(|hash| by_hash.get(hash).copied()).collect();
+            let (kind, guard, spared) = (GarbageKind::Object, Guard::Object(row.hash), held.contains(&row.hash));
+            items.push(Item { kind, guard, shown, paths, used: row.used, spared, needs });
+        }
+        // What is held but has no row is either being added, or waits for `verify --repair`.
+        held.iter().for_each(|hash| _ = files.remove(&short(hash)));
+        for (short, paths) in files {
+            let shown = paths.last().cloned().unwrap_or_default();
+            items.push(Item { paths, ..Item::at(GarbageKind::Leftover, Guard::Unregistered(short), shown) });
+        }
+        items.extend(leftovers);
+        Ok((items, by_hash))
+    }
+
+    /// A build's log stays for as long as its object does.
+    fn survey_logs(&self, items: &mut Vec<Item>, objects: &HashMap<Hash, usize>) -> Result<()> {
+        let mut logs = HashMap::new();
+        for path in paths_in(&self.dir.join("logs"))? {
+            if let Some((key, _)) = split_name(&path) {
+                logs.insert(key, items.len());
+                items.push(Item::at(GarbageKind::Log, Guard::Log(key), path));
+            }
+        }
+        for (key, object) in if logs.is_empty() { Vec::new() } else { self.index.products()? } {
+            if let (Some(&log), Some(&object)) = (logs.get(&short(&key)), objects.get(&object)) {
+                items[object].needs.push(log);
+            }
+        }
+        Ok(())
+    }
+
+    fn survey_runs(&self, items: &mut Vec<Item>, roots: &[Root]) -> Result<()> {
+        let living: HashSet<_> = roots.iter().map(|root| &root.file).collect();
+        for path in paths_in(&self.dir.join("runs"))? {
+            if run::is_lease(&path) && !living.contains(&path) {
+                let (scratch, guard) = (path.with_extension(""), Guard::Claim(path.clone()));
+                items.push(Item {
+                    paths: vec![scratch.clone(), path],
+                    ..Item::at(GarbageKind::Leftover, guard, scratch)
+                });
+            } else if !path.with_extension("lease").exists() {
+                items.push(Item::at(GarbageKind::Leftover, Guard::None, path));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! The hashes that an earlier scan found, by what `lstat` said of each file.
+//!
+//! The file is sorted rows of one length and then their checksum, so it is searched as it was read, with no decoding.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use fs_err as fs;
+use parking_lot::Mutex;
+
+use crate::store::disk;
+use crate::store::folder::Stat;
+use crate::tree::Hash;
+
+/// A file changed more recently than this could change again within one tick of a coarse clock, unseen.
+const SETTLING_MILLIS: i64 = 2000;
+
+/// Inode, size, and the times of change. Nobody can set `ctime`, so an edit that restores the others still shows.
+type Stamp = [u8; 32];
+/// A stamp and a hash.
+type Row = [[u8; 32]; 2];
+
+pub struct Stamps {
+    known: Vec<u8>,
+    confirmed: Vec<AtomicBool>,
+    learned: Mutex<Vec<Row>>,
+    settled_before: i64,
+}
+
+fn stamp(stat: &Stat) -> Stamp {
+    let fields = [stat.inode, stat.size, stat.modified as u64, stat.changed as u64].map(u64::to_be_bytes);
+    let mut stamp = Stamp::default();
+    stamp.copy_from_slice(fields.as_flattened());
+    stamp
+}
+
+impl Stamps {
+    pub fn load(path: &Path) -> io::Result<Self> {
+        let mut known = disk::if_present(fs::read(path))?.unwrap_or_default();
+        known.truncate(disk::checked(&known).map_or(0, <[u8]>::len));
+        let confirmed = (0..known.len() / size_of::<Row>()).map(|_| AtomicBool::new(false)).collect();
+        let settled_before = (disk::now_millis() - SETTLING_MILLIS) * 1_000_000;
+        Ok(Self { known, confirmed, learned: Mutex::default(), settled_before })
+    }
+
+    fn rows(&self) -> &[Row] {
+        self.known.as_chunks().0.as_chunks().0
+    }
+
+    pub fn get(&self, stat: &Stat) -> Option<Hash> {
+        let stamp = stamp(stat);
+        let found = self.rows().binary_search_by(|row| row[0].cmp(&stamp)).ok()?;
+        self.confirmed[found].store(true, Relaxed);
+        Some(Hash(self.rows()[found][1]))
+    }
+
+    pub fn learn(&self, stat: &Stat, hash: Hash) {
+        if stat.changed < self.settled_before {
+            self.learned.lock().push([stamp(stat), hash.0]);
+        }
+    }
+
+    /// The file's new contents, unless nothing was learned.
+    pub fn updated(mut self) -> Option<Vec<u8>> {
+        let mut rows = Some(std::mem::take(self.learned.get_mut())).filter(|rows| !rows.is_empty())?;
+        rows.extend(self.rows().iter().zip(&self.confirmed).filter(|(_, seen)| seen.load(Relaxed)).map(|(row, _)| row));
+        rows.sort();
+        Some(disk::with_checksum(rows.into_flattened().into_flattened()))
+    }
+}
