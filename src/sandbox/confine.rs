@@ -86,9 +86,10 @@ pub fn enter_user_namespace(uid: Uid, gid: Gid) -> Result<(), Refusal> {
         ("setgroups", "deny".into()),
         ("gid_map", format!("{gid} {} 1", Gid::effective())),
     ];
+    let stage = if Uid::effective().is_root() { Stage::MappingRoot } else { Stage::Namespaces };
     unshare(CloneFlags::CLONE_NEWUSER).map_err(Stage::Namespaces.to("make a user namespace"))?;
     maps.iter().try_for_each(|(file, text)| {
-        fs::write(format!("/proc/self/{file}"), text).map_err(Stage::Namespaces.to(format!("write its `{file}`")))
+        fs::write(format!("/proc/self/{file}"), text).map_err(stage.to(format!("write its `{file}`")))
     })
 }
 

@@ -96,7 +96,11 @@ fn listed(files: &[PathBuf]) -> String {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Stage {
     Namespaces,
+    /// Giving root an id in a user namespace.
+    MappingRoot,
     Mounts,
+    /// Making the new root the only one.
+    Root,
     Filter,
     /// Starting a program of the toolchain.
     Start,
@@ -137,10 +141,15 @@ impl Refusal {
             {
                 return Some(apparmor_remedy());
             }
-            (Namespaces | Mounts, EPERM | EACCES | ENOSYS) => {
+            (Namespaces | Mounts | Root, EPERM | EACCES | ENOSYS) => {
                 "a container, a chroot or a security policy forbids this; start a Docker container with \
                  `--security-opt seccomp=unconfined --security-opt apparmor=unconfined \
                  --security-opt systempaths=unconfined`, or a Podman one with `--security-opt unmask=ALL`"
+            }
+            (MappingRoot, EPERM) => "run drv as an ordinary user, or leave root the capability `CAP_SETFCAP`",
+            (Root, EINVAL) => {
+                "`/` is a chroot, or the initial ramfs of a diskless machine; run drv outside the chroot, \
+                 or boot the machine with `switch_root` onto a tmpfs"
             }
             (Namespaces, ENOSPC | EUSERS) => {
                 "a limit on namespaces is zero or used up; look at `sysctl user`, and as root raise it, \
@@ -186,6 +195,7 @@ mod tests {
             (Stage::Mounts, Errno::EPERM, (ubuntu.0, 0), "systempaths=unconfined"),
             (Stage::Namespaces, Errno::EPERM, ("kernel/unprivileged_userns_clone", 0), "userns_clone=1"),
             (Stage::Namespaces, Errno::ENOSPC, ubuntu, "user.max_user_namespaces"),
+            (Stage::Root, Errno::EINVAL, ubuntu, "switch_root"),
         ] {
             let remedy = stage.to("work")(errno).remedy(&|name| (name == setting).then_some(value)).unwrap();
             assert!(remedy.contains(expected), "{stage:?}, {errno}: {remedy}");

@@ -27,7 +27,7 @@ pub use run::{Usage, probe, run};
 pub use session::Session;
 pub use slots::{Held, Slots};
 pub use spec::{Mount, SCRIPT, Spec};
-pub use visit::Visit;
+pub use visit::{Visit, end_like};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 

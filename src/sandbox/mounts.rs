@@ -42,7 +42,7 @@ pub fn enter(layout: &Layout) -> Result<(), Refusal> {
     pivot_root(root, root)
         .and_then(|()| umount2(root, MntFlags::MNT_DETACH))
         .and_then(|()| chdir("/"))
-        .map_err(Stage::Mounts.to("change its root with `pivot_root`"))
+        .map_err(Stage::Root.to("change its root with `pivot_root`"))
 }
 
 fn source_of<'a>(layout: &'a Layout, inherited: Option<Source<'a>>) -> Option<Source<'a>> {
@@ -144,11 +144,20 @@ fn mount_below(layout: &Layout, place: &Path) -> Result<(), Refusal> {
 fn mount_special(content: &Content, place: &Path) -> io::Result<()> {
     match content {
         // Read-only, because root needs no capability to write to `/proc/sys` or `/proc/sysrq-trigger`.
-        Content::Proc => mount_new("proc", place, INERT | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY, ""),
+        Content::Proc => mount_new("proc", place, INERT | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY | proc_times()?, ""),
         Content::SharedMemory => mount_new("tmpfs", place, INERT, "mode=1777"),
         Content::Terminals => mount_new("devpts", place, MsFlags::MS_NOSUID, "newinstance,ptmxmode=666,mode=620"),
         _ => set_stored_time(place),
     }
+}
+
+/// A user namespace may mount `proc` only with the same flags for access times as the host did.
+fn proc_times() -> io::Result<MsFlags> {
+    let (host, mut flags) = (statvfs("/proc")?.flags(), MsFlags::empty());
+    flags.set(MsFlags::MS_NOATIME, host.contains(FsFlags::ST_NOATIME));
+    flags.set(MsFlags::MS_NODIRATIME, host.contains(FsFlags::ST_NODIRATIME));
+    flags.set(MsFlags::MS_STRICTATIME, !host.intersects(FsFlags::ST_NOATIME | FsFlags::ST_RELATIME));
+    Ok(flags)
 }
 
 fn mount_new(kind: &str, place: &Path, flags: MsFlags, options: &str) -> io::Result<()> {

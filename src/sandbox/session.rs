@@ -1,6 +1,5 @@
 //! A build's sandbox with a person in it, in place of the script.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -14,7 +13,7 @@ use super::layout::{Access, Content};
 use super::run::readable;
 use super::spec::BUILD;
 use super::wire::{Request, Terminal};
-use super::{Result, Spec, init, scratch};
+use super::{Mount, Result, Spec, init, scratch};
 use crate::watch::{TICK, Watch};
 
 pub struct Session {
@@ -23,8 +22,8 @@ pub struct Session {
     pub prompt: String,
     /// Stands at `/build`, in place of the scratch directory's.
     pub build_dir: Option<PathBuf>,
-    /// By input key: the user's own files, to be shown as they are and not as they were stored.
-    pub live: BTreeMap<String, PathBuf>,
+    /// More inputs, which are the user's own files. A writable one is not copied.
+    pub live: Vec<Mount>,
 }
 
 impl Session {
@@ -51,17 +50,12 @@ impl Session {
 
     fn request(&self, spec: &Spec, terminal: Terminal, watch: &Watch) -> Result<Request> {
         let mut spec = Spec { jobserver: None, ..spec.clone() };
-        let mut own = Vec::from_iter(self.build_dir.iter().map(|dir| (BUILD.to_owned(), dir, Access::Scratch)));
-        for input in &mut spec.inputs {
-            if let Some(path) = self.live.get(&input.key) {
-                own.push((input.inside(), path, if input.writable { Access::Scratch } else { Access::ReadOnly }));
-                input.writable = false;
-            }
-        }
+        spec.inputs.extend(self.live.iter().map(|input| Mount { writable: false, ..input.clone() }));
         scratch::lay_out(&spec, watch)?;
         let mut request = Request { command: self.command.clone(), terminal, ..spec.request()? };
-        for (inside, path, access) in own {
-            request.layout.graft(inside, Content::bind(path, access)?);
+        let written = self.live.iter().filter(|input| input.writable).map(|input| (input.inside(), &input.path));
+        for (inside, path) in written.chain(self.build_dir.iter().map(|dir| (BUILD.into(), dir))) {
+            request.layout.graft(inside, Content::bind(path, Access::Scratch)?);
         }
         if self.command.is_empty() {
             let has_bash = request.layout.base_has("/bin/bash".as_ref());

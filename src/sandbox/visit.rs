@@ -4,23 +4,25 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::{env, io};
 
 use fs_err as fs;
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-use nix::unistd::{Gid, Uid};
+use nix::unistd::{Gid, Pid, Uid};
 
 use super::error::{Refusal, Stage};
 use super::layout::{Access, Content, Layout};
 use super::{Result, confine, mounts, wire};
+use crate::watch::Watch;
 
 /// The `argv[0]` by which drv knows that it is to become the command.
 pub const NAME: &str = "drv-run";
@@ -50,7 +52,7 @@ pub struct Visit {
 
 impl Visit {
     /// From here on, signals sent to drv go to the command. drv itself stays, to hold the closure's lease.
-    pub fn run(&self) -> Result<ExitStatus> {
+    pub fn run(&self, watch: &Watch) -> Result<ExitStatus> {
         let layout = self.layout()?;
         let (socket, theirs) = UnixStream::pair()?;
         let mut helper = Command::new("/proc/self/exe");
@@ -64,6 +66,8 @@ impl Visit {
         let mut command = helper.spawn().map_err(Stage::Namespaces.to("start its helper process"))?;
         drop(helper);
         forward_signals(command.id().cast_signed())?;
+        // A signal that came before then was for drv. The helper ends when the socket closes.
+        watch.check()?;
         wire::send(&socket, &layout, &[])?;
         // The helper's end closes as it becomes the command.
         let refusal = wire::receive::<Refusal>(&socket)?;
@@ -110,6 +114,19 @@ impl Visit {
     }
 }
 
+/// Kills drv with the signal that killed a command, since a shell stops a loop only for that. Else gives its exit code.
+pub fn end_like(status: ExitStatus) -> u8 {
+    let Some(signal) = status.signal() else { return status.code().map_or(1, |code| code as u8) };
+    // A core file of drv would mislead, and might replace the command's.
+    _ = prctl::set_dumpable(false);
+    // SAFETY: the default action runs no code of ours.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    128 + signal as u8
+}
+
 fn forward_signals(command: i32) -> nix::Result<()> {
     extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
         let command = COMMAND.load(Relaxed);
@@ -139,12 +156,13 @@ pub fn serve() -> io::Result<()> {
     // SAFETY: drv left this descriptor open for the purpose, and nothing else here knows of it.
     let socket = unsafe { UnixStream::from_raw_fd(number) };
     fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    let drv = Pid::parent();
     let Some((layout, _)) = wire::receive(&socket)? else { return Ok(()) };
-    let Err(refusal) = become_command(&layout, Command::new(program).args(arguments));
+    let Err(refusal) = become_command(&layout, drv, Command::new(program).args(arguments));
     wire::send(&socket, &refusal, &[])
 }
 
-fn become_command(layout: &Layout, command: &mut Command) -> Result<Infallible, Refusal> {
+fn become_command(layout: &Layout, drv: Pid, command: &mut Command) -> Result<Infallible, Refusal> {
     let directory = env::current_dir().map_err(Stage::Directory.to("find the working directory"))?;
     // Root needs no user namespace, and in one would lose its rights over other users' files.
     if unshare(CloneFlags::CLONE_NEWNS).is_err() {
@@ -153,8 +171,10 @@ fn become_command(layout: &Layout, command: &mut Command) -> Result<Infallible, 
     }
     mounts::enter(layout)?;
     env::set_current_dir(&directory).map_err(Stage::Directory.to(format!("enter `{}`", directory.display())))?;
-    // The lease ends with drv, so the command must not go on.
-    prctl::set_pdeathsig(Signal::SIGKILL).map_err(Stage::Namespaces.to("tie the command to drv"))?;
+    // The lease ends with drv, so the command must not go on. No signal comes for a parent that has already gone.
+    prctl::set_pdeathsig(Signal::SIGKILL)
+        .and_then(|()| if Pid::parent() == drv { Ok(()) } else { Err(Errno::ESRCH) })
+        .map_err(Stage::Namespaces.to("tie the command to drv"))?;
     let error = command.exec();
     Err(Stage::Command.to(format!("run `{}`", command.get_program().display()))(error))
 }
