@@ -24,7 +24,7 @@ impl Fetcher<'_> {
         let pooled = download.pool.iter().flat_map(|file| self.pool_places(file, watch)).map(|place| (Ok(place), None));
         let fetched = search(mirrored.chain(own).chain(pooled), watch, |(place, url)| {
             let arrived = self.get(&place?, Some(pin), watch)?;
-            Ok(Fetched { staged: self.store.adopt_file(&arrived.path, arrived.file)?, url: url.cloned() })
+            Ok(Fetched { staged: arrived.stage(self.store)?, url: url.cloned() })
         });
         match &download.pool {
             Some(_) if !self.options.offline => fetched.map_err(|error| error.with_hint(LOCK_ROT)),

@@ -98,7 +98,8 @@ impl<'a> Fetcher<'a> {
     /// Whatever `url` holds, and the pin that it meets.
     pub fn unpinned(&self, url: &str, watch: &Watch) -> Result<(Staged, Pin)> {
         let arrived = self.get(&place::Place::of(url), None, watch)?;
-        Ok((self.store.adopt_file(&arrived.path, arrived.file)?, arrived.pin))
+        let pin = arrived.pin;
+        Ok((arrived.stage(self.store)?, pin))
     }
 
     fn patience(&self) -> Patience {

@@ -120,6 +120,12 @@ impl Arrived {
         Self { keeper: Some(Box::new(keeper)), ..self }
     }
 
+    pub fn stage(self, store: &crate::store::Store) -> Result<crate::store::Staged> {
+        // The run's end removes the scratch.
+        std::mem::forget(self.keeper);
+        Ok(store.adopt_file(&self.path, self.file)?)
+    }
+
     pub fn meeting(self, pin: Option<&Pin>, place: impl ToString) -> Result<Self> {
         let Some(pin) = pin.filter(|pin| **pin != self.pin) else { return Ok(self) };
         let pairs = pin.digests().zip(self.pin.digests()).filter(|(expected, got)| expected != got);

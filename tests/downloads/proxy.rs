@@ -27,6 +27,7 @@ impl Company {
         );
         let chain = vec![CertificateDer::from_pem_file(s.path("site.pem")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(s.path("site.key")).unwrap();
+        #[expect(deprecated, reason = "ring is the one provider that is built")]
         let config = Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap());
 
         let dir = s.path(dir);
