@@ -44,9 +44,10 @@ impl Error {
         self.message.is_empty()
     }
 
-    pub fn print(&self, _store: Option<&Path>) {
+    pub fn print(&self, store: Option<&Path>) {
+        let full_disk = store.and_then(|store| store::full_disk_hint(store, &self.message));
         let mut text = format!("{} {}", style("error:").for_stderr().red().bold(), printable(&self.message));
-        if let Some(hint) = &self.hint {
+        if let Some(hint) = full_disk.as_ref().or(self.hint.as_ref()) {
             text += &format!("\n{} {}", style("hint:").for_stderr().cyan().bold(), printable(hint));
         }
         note!("{text}");

@@ -66,7 +66,7 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
     let scratch;
     let staged = match job.action {
         Action::Fetch { .. } | Action::FetchTree { .. } | Action::Git(_) | Action::Image(_) => {
-            let failed = |cause: crate::fetch::Error| Error::Download { cause: cause.into(), caches: Vec::new() };
+            let failed = |cause: crate::fetch::Error| Error::Download { cause: cause.into(), caches: realiser.caches.urls() };
             let fetched = realiser.fetcher.fetch(job.action, watch).map_err(failed)?;
             url = fetched.url;
             fetched.staged
