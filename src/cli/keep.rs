@@ -1,17 +1,100 @@
-//! `drv keep`
+//! `drv keep` and `drv unkeep`
 
-use super::{Context, Error, Result};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
+use serde_json::json;
+
+use super::context::store_path;
+use super::flags::{RealiseFlags, Realised, RecipeFlags};
+use super::{Context, Error, Result, gc, output};
+use crate::store::{Root, RootKind};
+
+/// Realise derivations, and keep their closures from collection
+///
+/// The pinned downloads that they were built from are kept too. What was kept under the same name before stays kept.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  drv keep rocm --set gpu_targets=gfx942")]
+pub struct Args {
+    /// A derivation, a store path or a result link
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
 
-pub fn run(_args: Args, _cx: &Context) -> Result<()> {
-    Err(Error::new("not written yet"))
+    #[command(flatten)]
+    flags: RealiseFlags,
 }
 
+/// Let what was kept be collected
 #[derive(clap::Args)]
-pub struct UnkeepArgs {}
+#[command(after_help = "Example:\n  drv unkeep rocm")]
+pub struct UnkeepArgs {
+    /// A name, for all that is kept under it; a store path, for that one; or a result link's path, which is removed
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
 
-pub fn unkeep(_args: UnkeepArgs, _cx: &Context) -> Result<()> {
-    Err(Error::new("not written yet"))
+    /// Keeps are found without the recipes, but a script may give `keep` and `unkeep` the same flags.
+    #[command(flatten)]
+    _recipes: RecipeFlags,
+}
+
+pub fn run(args: Args, cx: &Context) -> Result<()> {
+    let Realised { graph, steps, objects, outcome } = args.flags.objects(cx, &args.names)?;
+    let (store, mut paths) = (cx.store()?, BTreeMap::new());
+    for ((object, step), given) in objects.iter().zip(steps).zip(&args.names) {
+        let (name, downloads) = match step {
+            Some(step) => (&graph[step].name, outcome.downloads(&graph, step)),
+            None => (&object.name, store.downloads_of(&object.hash)?),
+        };
+        store.keep(name, object, &downloads)?;
+        paths.insert(step.map_or(given, |_| name), object.path.to_string_lossy());
+    }
+    if cx.json {
+        output::json(&json!({ "paths": paths }))?;
+    } else {
+        objects.iter().try_for_each(|object| out!("{}", object.path.display()))?;
+    }
+    gc::keep_within_limit(cx)
+}
+
+pub fn unkeep(args: UnkeepArgs, cx: &Context) -> Result<()> {
+    let store = cx.store()?;
+    let roots = store.roots()?;
+    let chosen = args.names.iter().map(|name| choose(&roots, name.trim())).collect::<Result<Vec<_>>>()?.concat();
+    for root in &chosen {
+        store.remove_root(root)?;
+        note!("`{}` is no longer a root", output::printable(&root.name));
+    }
+    if cx.json {
+        output::json(&json!({ "unkept": chosen.iter().map(|root| &root.name).collect::<Vec<_>>() }))?;
+    }
+    Ok(())
+}
+
+/// The roots that `text` stands for, by the first reading of it that finds any.
+fn choose<'a>(roots: &'a [Root], text: &str) -> Result<Vec<&'a Root>> {
+    let those = |kinds: &[RootKind], wanted: &dyn Fn(&Root) -> bool| {
+        let found: Vec<_> = roots.iter().filter(|root| kinds.contains(&root.kind) && wanted(root)).collect();
+        (!found.is_empty()).then_some(found)
+    };
+    let (keeps, links) = ([RootKind::Keep], [RootKind::Link, RootKind::Unseen]);
+    let (short, link) = (store_path(text).map(|(short, _)| short), link_path(Path::new(text)));
+    let exact = those(&keeps, &|root| root.name == text)
+        .or_else(|| those(&keeps, &|root| short.is_some_and(|short| root.needs().any(|it| it.0.starts_with(&short)))))
+        .or_else(|| those(&links, &|root| root.name == text || Some(&root.name) == link.as_ref()));
+    if let Some(found) = exact {
+        return Ok(found);
+    }
+    let Some(found) = those(&keeps, &|root| root.name.ends_with(&format!("/{text}"))) else {
+        return Err(Error::new(format!("nothing is kept as `{text}`")).hint("`drv roots` lists what is"));
+    };
+    match &Vec::from_iter(BTreeSet::from_iter(found.iter().map(|root| &root.name[..])))[..] {
+        [_] => Ok(found),
+        names => Err(Error::new(format!("`{text}` could be `{}`", names.join("` or `"))).hint("give the whole name")),
+    }
+}
+
+/// As a root names it: with every symlink resolved but the link itself.
+fn link_path(path: &Path) -> Option<String> {
+    let path = std::path::absolute(path).ok()?;
+    Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?).to_string_lossy().into())
 }

@@ -14,7 +14,6 @@ mod outcome;
 mod plan;
 mod prefix;
 mod queue;
-pub mod repair;
 mod schedule;
 pub mod slurm;
 mod supply;

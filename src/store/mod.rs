@@ -42,7 +42,7 @@ pub use check::Flaw;
 pub use contents::Contents;
 pub use error::{Error, Result};
 pub use folder::remove_tree;
-pub use gc::{Collected, GarbageKind, Policy};
+pub use gc::{Collected, Garbage, GarbageKind, Policy};
 pub use lock::Lock;
 pub use mount::{full_disk_hint, release_reserve};
 pub use object::{Object, label};

@@ -92,6 +92,11 @@ impl Store {
         Ok(self.index.object(hash)?.is_some())
     }
 
+    /// Where it lies, on the same terms.
+    pub fn path_of(&self, hash: &Hash) -> Result<Option<PathBuf>> {
+        Ok(self.index.object(hash)?.map(|row| self.object_path(hash, &row.name)))
+    }
+
     /// The object whose store path has this `HASH`.
     pub fn find(&self, short: &[u8; 20]) -> Result<Option<Hash>> {
         self.index.object_starting(short)

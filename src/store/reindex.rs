@@ -55,26 +55,24 @@ fn written(path: &Path) -> i64 {
 }
 
 impl Store {
-    /// Opens the store, after throwing away its index if that is broken. The flag says whether it was.
-    pub fn open_to_repair(dir: &Path) -> Result<(Self, bool)> {
+    /// Throws away the index if it is broken, so that the next to open the store rebuilds it. True if it was.
+    pub fn discard_broken_index(dir: &Path) -> Result<bool> {
         let sound = Self::open(dir).and_then(|store| {
             store.index.check_integrity()?;
             store.index.all_objects()?;
             store.index.all_labels()?;
             store.index.all_records()?;
-            store.index.costs()?;
-            Ok(store)
+            store.index.costs().map(drop)
         });
         match sound {
             Err(error) if error.is_index_broken() => {}
             // The `format` file is the judge of what is newer, so an index that alone says so was scrambled.
             Err(Error::Newer { .. }) if super::prepare(dir).is_ok() => {}
-            sound => return Ok((sound?, false)),
+            sound => return sound.map(|()| false),
         }
-        let alone = Lock::try_exclusive(dir, Fixed::Presence)?.ok_or(Error::InUse)?;
+        let _alone = Lock::try_exclusive(dir, Fixed::Presence)?.ok_or(Error::InUse)?;
         Index::discard(dir)?;
-        drop(alone);
-        Ok((Self::open(dir)?, true))
+        Ok(true)
     }
 
     /// Corrects or adds the rows that the files disagree with, and returns how many there were.

@@ -128,20 +128,22 @@ impl Store {
     /// Holds an object under a name, beside whatever was kept under it before.
     pub fn keep(&self, name: &str, object: &Object, downloads: &[Hash]) -> Result<()> {
         let anchor = Anchor::Keep { name: name.into(), object: object.hash };
-        let mut downloads = downloads.to_vec();
-        // Keeping it again by its store path, which tells no downloads, must not let them go.
-        downloads.extend(
-            disk::read_checksummed::<Saved>(&self.root_path(&anchor))?.into_iter().flat_map(|old| old.downloads),
-        );
-        self.save_root(Saved { anchor, target: None, objects: vec![object.hash], downloads })?;
+        self.save_root(Saved { anchor, target: None, objects: vec![object.hash], downloads: downloads.into() })?;
         Ok(fs::File::open(self.dir.join("roots"))?.sync_all()?)
     }
 
+    /// The downloads that the roots hold for an object. A store path alone does not tell what it was made from.
+    pub fn downloads_of(&self, object: &Hash) -> Result<Vec<Hash>> {
+        let holders = self.read_roots()?.0.into_iter().filter(|root| root.needs().any(|hash| hash == *object));
+        Ok(holders.flat_map(|root| root.downloads).collect())
+    }
+
+    /// A link that can be seen goes with its root.
     pub fn remove_root(&self, root: &Root) -> Result<()> {
         if let (RootKind::Link, Some(Saved { anchor: Anchor::Link { path, .. }, .. })) =
             (root.kind, disk::read_checksummed(&root.file)?)
         {
-            fs::remove_file(OsStr::from_bytes(&path))?;
+            disk::if_present(fs::remove_file(OsStr::from_bytes(&path)))?;
         }
         Ok(remove_tree(&root.file)?)
     }

@@ -13,7 +13,7 @@ use super::{Result, Store, disk, remove_tree};
 use crate::tree::Hash;
 use crate::watch::Watch;
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Findings {
     pub objects: usize,
     pub bytes: u64,
@@ -21,7 +21,6 @@ pub struct Findings {
     /// How many rows a repair corrected or added.
     pub reindexed: usize,
     /// The objects that a repair could not mend where they lay, with the store paths that they had.
-    #[serde(skip)]
     pub set_aside: Vec<(Hash, PathBuf)>,
 }
 

@@ -9,7 +9,7 @@ mod removal;
 mod survey;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rayon::prelude::*;
 use serde::Serialize;
@@ -105,7 +105,12 @@ impl Store {
                 bytes: tally.remove(footprint),
             })
             .collect();
-        let freed = pool.unshared_bytes + garbage.iter().map(|garbage| garbage.bytes).sum::<u64>();
+        let mut freed = pool.unshared_bytes + garbage.iter().map(|garbage| garbage.bytes).sum::<u64>();
+        if let Some(before) = policy.older_than.and_then(|age| SystemTime::now().checked_sub(age))
+            && policy.max_size.is_none()
+        {
+            freed += self.collect_history(before, policy.dry_run)?;
+        }
         Ok(Collected { garbage, freed, size: size.map(|size| size.saturating_sub(freed)), failures })
     }
 

@@ -1,1 +1,0 @@
-//! Mending a store.
