@@ -1,1 +1,113 @@
-//! Escapes.
+//! Users' text, made to stay text in each format that drv writes.
+
+use std::fmt::{self, Display, Write};
+
+/// For a terminal: control characters, newlines too, are spelt out.
+pub struct Plain<'a>(pub &'a str);
+
+/// For an element's content or a quoted attribute, in HTML or SVG.
+pub struct Html<'a>(pub &'a str);
+
+/// A Markdown code span, in which nothing is markup, a link or a mention.
+pub struct Code<'a>(pub &'a str);
+
+/// A fenced Markdown block that its text cannot close.
+pub struct Fenced<'a> {
+    pub language: &'a str,
+    pub text: &'a str,
+}
+
+/// For the inside of a quoted Graphviz label.
+pub struct Dot<'a>(pub &'a str);
+
+/// For the inside of a quoted Mermaid label.
+pub struct Mermaid<'a>(pub &'a str);
+
+impl Display for Plain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let hidden = |c: char| c.is_control() && c != '\t';
+        self.0.chars().try_for_each(|c| if hidden(c) { c.escape_default().fmt(f) } else { f.write_char(c) })
+    }
+}
+
+impl Display for Html<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", c as u32),
+            c if c.is_control() && !matches!(c, '\n' | '\t') => f.write_char(char::REPLACEMENT_CHARACTER),
+            c => f.write_char(c),
+        })
+    }
+}
+
+fn most_backticks(text: &str) -> usize {
+    text.split(|c| c != '`').map(str::len).max().unwrap_or(0)
+}
+
+impl Display for Code<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let fence = "`".repeat(most_backticks(self.0) + 1);
+        // One space at each end is dropped again by the reader.
+        let pad = if fence.len() > 1 || self.0.is_empty() || self.0.starts_with(' ') { " " } else { "" };
+        write!(f, "{fence}{pad}{}{pad}{fence}", Plain(self.0))
+    }
+}
+
+/// A row of a Markdown table, where a bar ends its cell even inside a code span.
+pub fn row(cells: &[String]) -> String {
+    cells.iter().map(|cell| format!("| {} ", cell.replace('|', "\\|"))).chain(["|\n".into()]).collect()
+}
+
+impl Display for Fenced<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let fence = "`".repeat(most_backticks(self.text).max(2) + 1);
+        writeln!(f, "{fence}{}", self.language)?;
+        self.text.split_terminator('\n').try_for_each(|line| writeln!(f, "{}", Plain(line)))?;
+        writeln!(f, "{fence}")
+    }
+}
+
+impl Display for Dot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        Plain(self.0).to_string().chars().try_for_each(|c| match c {
+            '"' | '\\' => write!(f, "\\{c}"),
+            // Graphviz reads entities in ordinary labels too.
+            '&' => f.write_str("&amp;"),
+            c => f.write_char(c),
+        })
+    }
+}
+
+impl Display for Mermaid<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let safe = |c: char| c.is_alphanumeric() || " /.-".contains(c);
+        self.0.chars().try_for_each(|c| if safe(c) { f.write_char(c) } else { write!(f, "#{};", c as u32) })
+    }
+}
+
+/// With commas between the thousands.
+pub fn number(count: usize) -> String {
+    if count < 1000 { count.to_string() } else { format!("{},{:03}", number(count / 1000), count % 1000) }
+}
+
+/// `1 file`, `20,128 files`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// The first few, and how many more there are.
+pub fn some_of(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
+    let more = items.len().saturating_sub(most);
+    let listed = items.take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    if more == 0 { listed } else { format!("{listed} and {} more", number(more)) }
+}
+
+/// The first `most` characters, with a sign if there were more.
+pub fn clipped(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// A moment in the local time zone.
+pub fn moment(time: std::time::SystemTime) -> String {
+    jiff::ZonedDateTime::try_from(time).map_or_else(|_| "?".into(), |time| time.strftime("%F %T %Z").to_string())
+}

@@ -154,14 +154,15 @@ impl Run {
 /// Notes a run, unless it did nothing and every name stands as it did.
 pub fn remember(store: &Store, graph: &Graph, targets: &[Step], outcome: &Outcome) -> Result<()> {
     let known = store.journal(&graph.project)?.names;
-    let worked = |fate: &Fate| matches!(fate.how, How::Built | How::Substituted);
+    // A check's second build replaces nothing.
+    let worked = |fate: &Fate| matches!(fate.how, How::Built | How::Substituted) && fate.again.is_none();
     let made = graph.steps().zip(&outcome.steps).filter_map(|(step, fate)| {
         let (name, id) = (graph[step].name.as_str(), graph.id(step)?);
         let realised = fate.record.is_some() && !matches!(fate.how, How::Failed | How::Blocked);
         (realised && (worked(fate) || known.get(name).is_none_or(|seen| seen.id != id))).then_some((name, id))
     });
     let made: Vec<_> = made.collect();
-    if made.is_empty() && outcome.failures.is_empty() {
+    if made.is_empty() && outcome.failures.is_empty() && outcome.steps.iter().all(|fate| fate.span.is_none()) {
         return Ok(());
     }
     let run = Run::of(store, graph, targets, outcome)?;
