@@ -92,7 +92,24 @@ fn comment_with_markup(s: &Space) -> String {
 #[test]
 fn markup_stays_text() {
     let s = Space::new();
-    insta::assert_snapshot!(comment_with_markup(&s), @"");
+    insta::assert_snapshot!(comment_with_markup(&s), @r"
+    **1 file differs: 1 changed.**
+
+    |  | file | old | new |
+    | --- | --- | --- | --- |
+    | changed | `` <b>x\|`y`\n# [z](u) @me \\| `` | `18e4d3b641ea 21 B` | `9cc637c110fa 25 B` |
+
+    <details><summary><code>&#60;b&#62;x|`y`\n# [z](u) @me \|</code></summary>
+
+    ````diff
+    @@ -1,2 +1,2 @@
+     ```
+    -</details><b>old
+    +</details><b>new\u{1b}[2J
+    ````
+
+    </details>
+    ");
     assert_has(&s.drv("diff a b").ok().stdout, r"+</details><b>new\u{1b}[2J");
 }
 

@@ -15,8 +15,16 @@ fn the_tree_gives_each_steps_state() {
     );
     s.drv("realise top").ok();
     edit_recipe(&s, "echo 2", "echo 4");
-    insta::assert_snapshot!(s.drv("graph").ok().stdout, @"");
-    assert_eq!(s.drv("graph top --depth 0").ok().stdout, "top (build, may be spared)\n");
+    insta::assert_snapshot!(s.drv("graph").ok().stdout, @"
+    top (build, may run)
+    ├── host (path, present)
+    ├── base (build, present)
+    │   └── host (path, present)
+    └── left (build, will run)
+        ├── host (path, present)
+        └── base (build, present) …
+    ");
+    assert_eq!(s.drv("graph top --depth 0").ok().stdout, "top (build, may run)\n");
     let steps = fields(&s.drv("graph left --json").ok().json(), &["name", "state"]);
     assert_eq!(steps, ["host present", "base present", "left will-run"]);
 }
@@ -30,8 +38,23 @@ fn with_markup() -> Space {
 #[test]
 fn markup_stays_text() {
     let s = with_markup();
-    insta::assert_snapshot!(s.drv("graph --format dot").ok().stdout, @"");
-    insta::assert_snapshot!(s.drv("graph --format mermaid").ok().stdout, @"");
+    insta::assert_snapshot!(s.drv("graph --format dot").ok().stdout, @r##"
+    digraph drv {
+      rankdir=LR;
+      node [shape=box, style="rounded,filled", fontname=sans];
+      n0 [label="host\npath, will run", fillcolor="#ffd9a0"];
+      n1 [label="<img/src>&amp;lt;\"]|`x`*y*[z](u)\\N#35;\nbuild, may run", fillcolor="#fff4cc"];
+      n0 -> n1;
+    }
+    "##);
+    insta::assert_snapshot!(s.drv("graph --format mermaid").ok().stdout, @r#"
+    flowchart LR
+      n0("host<br>path, will run")
+      style n0 fill:#ffd9a0,color:#000
+      n1("#60;img/src#62;#38;lt#59;#34;#93;#124;#96;x#96;#42;y#42;#91;z#93;#40;u#41;#92;N#35;35#59;<br>build, may run")
+      style n1 fill:#fff4cc,color:#000
+      n0 --> n1
+    "#);
 }
 
 #[test]

@@ -90,7 +90,9 @@ fn a_script_line_and_what_early_cutoff_spared() {
 fn a_parameter_is_one_cause_however_many_name_it() {
     let s = project();
     assert_eq!(causes(&s, "--set target=gfx942"), ["parameter target gfx90a gfx942"]);
-    assert_has(&s.drv("why top --set target=gfx942").ok().stdout, "parameter target changed in mid, leaf");
+    let text = s.drv("why top --set target=gfx942").ok().stdout;
+    assert_has(&text, "parameter target changed in mid, leaf");
+    assert_has(&text, "2 steps will run, 1 may be spared");
     assert!(causes(&s, "--set unused=y").is_empty());
 }
 

@@ -23,7 +23,8 @@ impl Comment {
 
     /// As many of `rows` as fit, and then how many of `total` are left out.
     pub fn table<const N: usize>(&mut self, heads: [&str; N], rows: impl Iterator<Item = [String; N]>, total: usize) {
-        let mut head = format!("\n{}{}", markup::row(&heads.map(String::from)), markup::row(&heads.map(|_| "---".into())));
+        let mut head =
+            format!("\n{}{}", markup::row(&heads.map(String::from)), markup::row(&heads.map(|_| "---".into())));
         let shown = rows.take_while(|row| self.add(&(std::mem::take(&mut head) + &markup::row(row)))).count();
         if shown < total {
             self.0.push_str(&format!("\n… and {} more.\n", number(total - shown)));

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::comment::{Comment, cell};
 use crate::cli::Result;
-use crate::cli::why::causes::{first_lines, write_diff};
 use crate::cli::markup::{Plain, count, number, some_of};
+use crate::cli::why::causes::{first_lines, write_diff};
 use crate::realise::explain::{Detail, Inspection, Parts, Suspect, describe, inspect};
 use crate::tree::{self, Change, File, Node, Source, TreePath};
 use crate::watch::Watch;
@@ -31,7 +31,11 @@ fn status(change: &Change) -> &'static str {
 
 impl<'a> Files<'a> {
     /// Reads only the files among the first `inspected` changes.
-    pub fn new([(old, before), (new, after)]: [(&'a Node, &dyn Source); 2], inspected: usize, watch: &Watch) -> Result<Self> {
+    pub fn new(
+        [(old, before), (new, after)]: [(&'a Node, &dyn Source); 2],
+        inspected: usize,
+        watch: &Watch,
+    ) -> Result<Self> {
         let changes = tree::diff(old, new);
         let inspections = changes.iter().take(inspected).map(|change| {
             watch.check()?;

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::comment::{Comment, cell};
 use super::{Args, Format};
-use crate::cli::why::causes::{Account, first_lines, headline, kind_words, verb};
 use crate::cli::markup::{Code, count, number, some_of};
+use crate::cli::why::causes::{Account, first_lines, headline, kind_words, verb};
 use crate::cli::{Context, Result, output};
 use crate::realise::explain::{self, Run, Side, Vertex};
 
@@ -27,7 +27,8 @@ pub fn compare(places: [PathBuf; 2], args: &Args, cx: &Context) -> Result<bool> 
     let [old_names, new_names] = [old, new].map(|vertices| declared(vertices).collect::<HashMap<_, _>>());
 
     if let Some(first) = old.iter().chain(new).find(|vertex| vertex.id.is_none()) {
-        cx.watch.warn(format!("`{}` is not locked, so its packages are not compared; `drv lock` resolves it", first.name));
+        cx.watch
+            .warn(format!("`{}` is not locked, so its packages are not compared; `drv lock` resolves it", first.name));
     }
 
     let pairs: Vec<_> = declared(new).filter_map(|(name, index)| Some([*old_names.get(name)?, index])).collect();
@@ -67,21 +68,27 @@ pub fn compare(places: [PathBuf; 2], args: &Args, cx: &Context) -> Result<bool> 
             output::json(&json!({"causes": account.json(), "added": added, "removed": removed, "rebuild": rebuilt}))?;
         }
         Format::Text => {
-            let lists: String = lists.map(|(what, names)| format!("\n{what}: {}", some_of(names.iter(), limit))).collect();
+            let lists: String =
+                lists.map(|(what, names)| format!("\n{what}: {}", some_of(names.iter(), limit))).collect();
             out!("{}", format!("{summary}\n{}{lists}", account.text(limit)).trim_end())?;
         }
         Format::Markdown => {
             let (mut comment, shown) = (Comment::new(&summary), causes.iter().take(limit).map(|cause| &cause.change));
             let rows = causes.iter().take(limit).map(|cause| {
                 let change = &cause.change;
-                let [old, new] = [&change.old, &change.new].map(|value| value.as_deref().filter(|_| change.lines.is_none()));
+                let [old, new] =
+                    [&change.old, &change.new].map(|value| value.as_deref().filter(|_| change.lines.is_none()));
                 let what = cell(Some(&*change.what).filter(|what| !what.is_empty()));
-                let steps = some_of(cause.vertices.iter().map(|&vertex| cell(Some(&sides[1].run.outline.vertices[vertex].name))), 3);
+                let steps = some_of(
+                    cause.vertices.iter().map(|&vertex| cell(Some(&sides[1].run.outline.vertices[vertex].name))),
+                    3,
+                );
                 [format!("{} {}", kind_words(change.kind), verb(change)), what, cell(old), cell(new), steps]
             });
             comment.table(["", "what", "old", "new", "in"], rows, causes.len());
             for (what, names) in lists {
-                comment.add(&format!("\n**{what}:** {}\n", some_of(names.iter().map(|name| Code(name)), limit.min(200))));
+                comment
+                    .add(&format!("\n**{what}:** {}\n", some_of(names.iter().map(|name| Code(name)), limit.min(200))));
             }
             for (change, hunks) in shown.filter_map(|change| Some((change, change.lines.as_ref()?))) {
                 comment.fold(&headline(change), &first_lines(hunks));

@@ -27,7 +27,10 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     write!(f, "<section id=\"graph\"><h2>Graph</h2>")?;
     if shown.len() > MOST_DOTS {
         let steps = count(shown.len(), "step");
-        return writeln!(f, "<p class=\"aside\">{steps} are too many to draw; <code>drv graph</code> shows a part.</p></section>");
+        return writeln!(
+            f,
+            "<p class=\"aside\">{steps} are too many to draw; <code>drv graph</code> shows a part.</p></section>"
+        );
     }
     let edges = page.run.outline.edges(is_shown);
     let renumbered = |&index: &usize| edges[index].iter().filter_map(|input| shown.binary_search(input).ok()).collect();
@@ -59,7 +62,11 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
         let ((left, width), y, tall) = (drawing.column(point), drawing.y(point), if boxed { 22.0 } else { 8.0 });
         write!(f, "<a href=\"#s{index}\" class=\"{}\"><title>{}</title>", page.class(index), page.tip(index))?;
         write!(f, "<path d=\"{}\"/>", own[point])?;
-        write!(f, "<rect x=\"{left:.0}\" y=\"{:.0}\" width=\"{width:.0}\" height=\"{tall}\" rx=\"4\"/>", y - tall / 2.0)?;
+        write!(
+            f,
+            "<rect x=\"{left:.0}\" y=\"{:.0}\" width=\"{width:.0}\" height=\"{tall}\" rx=\"4\"/>",
+            y - tall / 2.0
+        )?;
         if boxed {
             write!(f, "<text x=\"{:.0}\" y=\"{:.0}\">{}</text>", left + width / 2.0, y + 4.0, Html(&labels[point]))?;
         }

@@ -53,7 +53,9 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let Some(run) = runs.nth(args.run.get() - 1).transpose()? else {
         let of = args.name.map(|name| format!(" of `{name}`")).unwrap_or_default();
         return Err(match args.run.get() {
-            1 => Error::new(format!("this store remembers no run{of}")).hint("each `drv realise` that does work is one"),
+            1 => {
+                Error::new(format!("this store remembers no run{of}")).hint("each `drv realise` that does work is one")
+            }
             nth => Error::new(format!("this store remembers fewer than {nth} runs{of}"))
                 .hint("`drv report --list` shows them"),
         });

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::steps::{self, Log};
 use super::{drawing, targets, timeline, verdict};
 use crate::cli::Result;
-use crate::cli::why::causes::{Account, evidence, headline};
 use crate::cli::markup::{Html, count, moment, number, some_of};
+use crate::cli::why::causes::{Account, evidence, headline};
 use crate::limit::{show_duration, show_size};
 use crate::realise::explain::{self, Cause, Run, Side, State};
 use crate::store::Store;
@@ -65,8 +65,10 @@ impl<'a> Page<'a> {
 
     fn figures(&self, f: &mut Formatter) -> fmt::Result {
         let Run { traces, elapsed, .. } = self.run;
-        let sum = |steps: &mut dyn Iterator<Item = usize>| steps.map(|index| traces[index].duration()).sum::<Duration>();
-        let [ran, cached, failed] = [State::Built, State::Substituted, State::Failed].map(|state| self.run.having(state));
+        let sum =
+            |steps: &mut dyn Iterator<Item = usize>| steps.map(|index| traces[index].duration()).sum::<Duration>();
+        let [ran, cached, failed] =
+            [State::Built, State::Substituted, State::Failed].map(|state| self.run.having(state));
         let made = traces.iter().filter(|trace| matches!(trace.state, State::Built | State::Substituted));
         let hungriest = (0..traces.len()).max_by_key(|&index| traces[index].peak_memory);
         let hungriest = hungriest.filter(|&index| traces[index].peak_memory > 0);

@@ -30,7 +30,8 @@ pub fn logs(store: &Store, run: &Run) -> Vec<Option<Log>> {
     let read = |trace: &Trace| {
         let mut file = File::open(store.log_path(&trace.key?)).ok()?;
         // One that is newer than the run belongs to a later try.
-        let found = file.metadata().ok().filter(|found| found.modified().is_ok_and(|at| at <= run.started + run.elapsed))?;
+        let found =
+            file.metadata().ok().filter(|found| found.modified().is_ok_and(|at| at <= run.started + run.elapsed))?;
         let most = if trace.state == State::Failed { LOG_BYTES } else { share };
         let (skipped, mut end) = (found.len().saturating_sub(most), Vec::new());
         file.seek(SeekFrom::Start(skipped)).and_then(|_| file.take(most).read_to_end(&mut end)).ok()?;
@@ -68,7 +69,9 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     let by_memory = ranks(&|trace| trace.peak_memory.into());
     let by_size = ranks(&|trace| trace.size.unwrap_or(0).into());
     let mut by_time = Vec::from_iter(steps());
-    by_time.sort_by_key(|&index| (traces[index].state != State::Failed, Reverse(traces[index].duration()), traces[index].state));
+    by_time.sort_by_key(|&index| {
+        (traces[index].state != State::Failed, Reverse(traces[index].duration()), traces[index].state)
+    });
     let mut users = vec![Vec::new(); traces.len()];
     let inputs = outline.edges(|_| true);
     steps().for_each(|user| inputs[user].iter().for_each(|&input| users[input].push(user)));
@@ -99,7 +102,8 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
         [most(seconds), most(|trace| trace.peak_memory as f64), most(|trace| trace.size.unwrap_or(0) as f64)];
     for index in by_time {
         let (vertex, trace, class) = (&outline.vertices[index], &traces[index], page.class(index));
-        let (build, minor) = (if vertex.kind == "build" { " build" } else { "" }, if is_minor(index) { " minor" } else { "" });
+        let (build, minor) =
+            (if vertex.kind == "build" { " build" } else { "" }, if is_minor(index) { " minor" } else { "" });
         let ranks = format!("--start:{};--memory:{};--size:{}", by_start[index], by_memory[index], by_size[index]);
         write!(f, "<details class=\"{class}{build}{minor}\" style=\"{ranks}\"><summary><b>{}</b>", page.name(index))?;
         write!(f, "<span>{}</span><span class=\"state\">{}</span>", Html(&vertex.kind), trace.state.words())?;
@@ -124,7 +128,9 @@ fn choice(group: &str, key: &str, title: &str) -> String {
 /// A figure, over a bar that shows its share of the greatest.
 fn amount(f: &mut Formatter, amount: Option<(String, f64)>, greatest: f64) -> fmt::Result {
     match amount {
-        Some((text, value)) => write!(f, "<span class=\"amount\" style=\"--share:{}\">{text}</span>", percent(value, greatest)),
+        Some((text, value)) => {
+            write!(f, "<span class=\"amount\" style=\"--share:{}\">{text}</span>", percent(value, greatest))
+        }
         None => f.write_str("<span></span>"),
     }
 }

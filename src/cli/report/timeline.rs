@@ -15,7 +15,8 @@ const MOST_NAMED: usize = 8;
 
 pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     let (traces, total) = (&page.run.traces, page.run.elapsed);
-    let mut spans: Vec<_> = traces.iter().zip(0..).filter_map(|(trace, index)| Some((trace.span.as_ref()?, index))).collect();
+    let mut spans: Vec<_> =
+        traces.iter().zip(0..).filter_map(|(trace, index)| Some((trace.span.as_ref()?, index))).collect();
     spans.sort_by_key(|(span, _)| span.start);
     write!(f, "<section id=\"timeline\"><h2>Timeline</h2>{LEGEND}")?;
     if spans.is_empty() {
@@ -39,7 +40,8 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
         for (span, index) in lane {
             let (class, tip, place) = (page.class(index), page.tip(index), place(span, total));
             // A few letters of a name would be only noise.
-            let label = if traces[index].duration() * 30 > total { page.name(index).to_string() } else { String::new() };
+            let label =
+                if traces[index].duration() * 30 > total { page.name(index).to_string() } else { String::new() };
             write!(f, "<a href=\"#s{index}\" class=\"{class}\" title=\"{tip}\" style=\"{place}\">{label}</a>")?;
         }
         writeln!(f, "</div>")?;

@@ -97,6 +97,7 @@ impl Account<'_> {
     fn state(&self, vertex: usize) -> &'static str {
         match self.run.traces[vertex].state {
             State::Present | State::Unneeded => "spared",
+            State::MayRun => "may be spared",
             state => state.words(),
         }
     }
@@ -125,8 +126,10 @@ impl Account<'_> {
             // Causes in a row that lie in one step share their chain.
             let chain = self.chain(cause.vertices[0]);
             if !chain.is_empty() && shown.get(position + 1).is_none_or(|next| self.chain(next.vertices[0]) != chain) {
-                let mut links: Vec<_> =
-                    chain.iter().map(|&link| format!("{} {}", self.name(link), style(format!("({})", self.state(link))).dim())).collect();
+                let mut links: Vec<_> = chain
+                    .iter()
+                    .map(|&link| format!("{} {}", self.name(link), style(format!("({})", self.state(link))).dim()))
+                    .collect();
                 if links.len() > LONGEST_CHAIN {
                     let between = LONGEST_CHAIN / 2..links.len() - LONGEST_CHAIN / 2 + 1;
                     links.splice(between.clone(), [format!("… {} …", count(between.len(), "step"))]);

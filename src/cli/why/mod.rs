@@ -8,7 +8,7 @@ use serde_json::json;
 use super::flags::RealiseFlags;
 use super::markup::{Plain, count, moment, number};
 use super::{Context, Error, Result, output};
-use crate::realise::explain::{self, Outline, Past, Run, Side, State};
+use crate::realise::explain::{self, Cause, Kind, Outline, Past, Run, Side, State};
 
 /// Say why a derivation will run again, or why it last did
 #[derive(clap::Args)]
@@ -31,28 +31,32 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         return needs(&args, other, cx);
     }
     let (store, (graph, steps)) = (cx.store()?, args.flags.graph(cx, std::slice::from_ref(&args.name))?);
-    let now = Run::of(store, &graph, &steps, &args.flags.survey(cx, &graph, &steps)?)?;
+    let mut now = Run::of(store, &graph, &steps, &args.flags.survey(cx, &graph, &steps)?)?;
     let (target, name) = (steps[0].index(), &graph[steps[0]].name);
-    let state = now.traces[target].state;
-    let is_there = matches!(state, State::Present | State::Unneeded);
+    let is_there = matches!(now.traces[target].state, State::Present | State::Unneeded);
 
     let [last, before] = Past::of(store, &graph.project, name)?;
     let unchanged = last.as_ref().is_some_and(|last| last.run.outline.vertices[last.vertex].id == graph.id(steps[0]));
     // Once it is made, the question is why it was.
-    let (old, new, vertex) = match &last {
-        Some(last) if unchanged && is_there => (before.as_ref(), Side::past(&last.run), last.vertex),
-        _ => (last.as_ref(), Side { run: &now, graph: Some(&graph) }, target),
+    let made = last.as_ref().filter(|_| unchanged && is_there);
+    let (old, new, vertex) = match made {
+        Some(made) => (before.as_ref(), Side::past(&made.run), made.vertex),
+        None => (last.as_ref(), Side { run: &now, graph: Some(&graph) }, target),
     };
     let causes = old.map(|old| explain::causes(store, [Side::past(&old.run), new], &[[old.vertex, vertex]]));
     let causes = causes.transpose()?.unwrap_or_default();
-    let account = Account { causes: &causes, run: new.run, paths: Some(new.run.outline.paths_to(&[vertex])) };
+    if made.is_none() {
+        settle(&mut now, &causes);
+    }
+    let run = made.map_or(&now, |made| &made.run);
+    let account = Account { causes: &causes, run, paths: Some(run.outline.paths_to(&[vertex])) };
     let elsewhere = last.as_ref().map(|last| &last.run.outline.project).filter(|other| **other != graph.project);
 
     if cx.json {
         let time = |past: &Past| jiff::Timestamp::try_from(past.run.started).ok().map(|time| time.to_string());
         return output::json(&json!({
             "name": name,
-            "state": state,
+            "state": now.traces[target].state,
             "changed": last.is_some().then_some(!unchanged),
             "realised": last.as_ref().and_then(time),
             "compared_with": old.map(|old| json!({"realised": time(old), "recipes": old.run.outline.project})),
@@ -63,7 +67,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         out!("These recipes have never realised {name}. What follows is about the {name} of `{}`.", Plain(other))?;
     }
     let Some(last) = &last else {
-        return out!("{name} has not been realised here, so there is nothing to compare it with.\n{}", outlook(&now));
+        return out!("{name} has not been realised here, so there is nothing to compare it with.");
     };
     let (when, causes_counted) = (moment(last.run.started), count(causes.len(), "cause"));
     let did = match last.trace().state {
@@ -80,8 +84,18 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         }
         (true, true) => format!("{name} is up to date. It {did} on {when}: {causes_counted}."),
     };
-    out!("{summary}\n{}", account.text(args.limit))?;
-    if unchanged && is_there { Ok(()) } else { out!("{}", outlook(&now)) }
+    out!("{}", format!("{summary}\n{}", account.text(args.limit)).trim_end())?;
+    if made.is_some() { Ok(()) } else { out!("\n{}", outlook(&now)) }
+}
+
+/// A dry run leaves open all that follows a step which will run. But early cutoff spares no build that itself changed.
+fn settle(survey: &mut Run, causes: &[Cause]) {
+    let own = causes.iter().filter(|cause| matches!(cause.change.kind, Kind::Parameter | Kind::Env | Kind::Script));
+    for &vertex in own.flat_map(|cause| &cause.vertices) {
+        if survey.traces[vertex].state == State::MayRun {
+            survey.traces[vertex].state = State::WillRun;
+        }
+    }
 }
 
 /// What realising it would take.

@@ -38,7 +38,7 @@ impl State {
             Self::Built => "ran",
             Self::Substituted => "from a cache",
             Self::WillRun => "will run",
-            Self::MayRun => "may be spared",
+            Self::MayRun => "may run",
             Self::InCache => "in a cache",
             Self::Unlocked => "not locked",
             Self::Present => "present",
