@@ -21,7 +21,18 @@ fn files_are_listed_with_hashes_sizes_and_lines() {
          ln -s here old/link; ln -s there new/link",
     );
     store_both(&s);
-    insta::assert_snapshot!(s.drv("diff a b").ok().stdout, @"");
+    insta::assert_snapshot!(s.drv("diff a b").ok().stdout, @"
+    added   empty  empty directory
+    removed gone  3ae7d805f678 1 B
+    changed link  symlink to here → symlink to there
+    changed mode  8f5f79506d85 5 B → 8f5f79506d85 5 B executable
+    changed text  a37d46d908a5 4 B → 4d35f9e942dd 4 B
+        @@ -1,2 +1,2 @@
+         1
+        -2
+        +3
+    5 files differ: 3 changed, 1 added, 1 removed.
+    ");
     let json = s.drv("diff old new --json").ok().json();
     assert_eq!([&json["changed"], &json["added"], &json["removed"]], [3, 1, 1]);
     let gone = json!({"type": "file", "hash": blake3::hash(b"x").to_string(), "size": 1, "executable": false});

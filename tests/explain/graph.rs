@@ -47,14 +47,14 @@ fn markup_stays_text() {
       n0 -> n1;
     }
     "##);
-    insta::assert_snapshot!(s.drv("graph --format mermaid").ok().stdout, @r#"
+    insta::assert_snapshot!(s.drv("graph --format mermaid").ok().stdout, @r##"
     flowchart LR
       n0("host<br>path, will run")
       style n0 fill:#ffd9a0,color:#000
       n1("#60;img/src#62;#38;lt#59;#34;#93;#124;#96;x#96;#42;y#42;#91;z#93;#40;u#41;#92;N#35;35#59;<br>build, may run")
       style n1 fill:#fff4cc,color:#000
       n0 --> n1
-    "#);
+    "##);
 }
 
 #[test]
