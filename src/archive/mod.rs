@@ -2,6 +2,7 @@
 
 mod assembly;
 mod compress;
+mod copy;
 mod decompress;
 pub mod elf;
 mod intake;
@@ -17,6 +18,7 @@ mod tests;
 mod unpack;
 mod zip;
 
+pub use copy::copy;
 pub use decompress::Codec;
 pub use layer::apply_layer;
 pub use unpack::unpack;
@@ -25,11 +27,21 @@ use std::io;
 
 use bstr::BString;
 
+use crate::derivation::About;
 use crate::limit::Exceeded;
-use crate::tree;
+use crate::tree::{self, Dir, Hash};
 use crate::watch::Interrupted;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// One object's share of an export, which becomes a layer or a package.
+pub struct Component {
+    pub name: String,
+    pub about: About,
+    pub hash: Hash,
+    /// From `/`.
+    pub tree: Dir,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

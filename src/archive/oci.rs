@@ -6,51 +6,90 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::pack::{self, Measured};
-use super::{Codec, compress::compressed};
-use crate::tree::{Dir, EPOCH, Source};
+use super::{Codec, Component, compress::compressed};
+use crate::tree::{Change, Dir, EPOCH, Node, Source, TreePath, diff};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
-pub struct Image {
-    pub title: String,
-    /// `NAME=VALUE` each.
-    pub env: Vec<String>,
-    /// The lowest first.
-    pub layers: Vec<Layer>,
+/// Smaller components share one layer.
+const LARGE: u64 = 1 << 20;
+/// Docker stops at 127, and an image that is built on this one needs some.
+const MOST_LAYERS: usize = 64;
+
+pub struct Image<'a> {
+    pub title: &'a str,
+    pub prefix: &'a TreePath,
+    pub base: Option<Component>,
+    /// Each after those that it needs.
+    pub components: Vec<Component>,
 }
 
-pub struct Layer {
-    pub name: String,
-    /// From `/`.
-    pub tree: Dir,
+impl Image<'_> {
+    /// Each layer's name and tree, the lowest first.
+    fn layers(&self) -> io::Result<Vec<(String, Dir)>> {
+        let size = |component: &Component| Node::from(component.tree.clone()).totals().bytes;
+        let mut sizes: Vec<_> = self.components.iter().map(size).collect();
+        sizes.sort_unstable_by(|a, b| b.cmp(a));
+        let least = sizes.get(MOST_LAYERS - 2).map_or(LARGE, |first_left_out| LARGE.max(first_left_out + 1));
+        let (large, small): (Vec<_>, Vec<_>) = self.components.iter().partition(|component| size(component) >= least);
+
+        let mut layers = Vec::from_iter(self.base.iter().map(|base| (base.name.clone(), base.tree.clone())));
+        let base = self.base.as_ref().map(|base| base.tree.clone()).unwrap_or_default();
+        for group in large.chunks(1).chain([&small[..]]).filter(|group| !group.is_empty()) {
+            // A layer's `bin/` would replace the base's link `bin -> usr/bin`, so its files go where that leads.
+            let mut root = base.clone();
+            group.iter().try_for_each(|component| root.install(&component.tree))?;
+            let (before, after, mut layer) = (base.clone().into(), root.into(), Dir::default());
+            for Change { path, new, .. } in diff(&before, &after).into_iter().filter(|change| !change.path.is_root()) {
+                new.map(|node| layer.insert(&path, node.clone())).transpose()?;
+            }
+            layers.push((group.iter().map(|component| &component.name[..]).collect::<Vec<_>>().join(" "), layer));
+        }
+        // A manifest must list one.
+        layers.extend(layers.is_empty().then(|| (self.title.into(), Dir::default())));
+        Ok(layers)
+    }
+
+    fn environment(&self) -> Vec<String> {
+        const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+        match self.prefix {
+            prefix if prefix.is_root() => vec![format!("PATH={PATH}")],
+            prefix => vec![
+                format!("PATH=/{prefix}/bin:{PATH}"),
+                format!("ROCM_PATH=/{prefix}"),
+                format!("CMAKE_PREFIX_PATH=/{prefix}"),
+                format!("PKG_CONFIG_PATH=/{prefix}/lib/pkgconfig:/{prefix}/share/pkgconfig"),
+            ],
+        }
+    }
 }
 
 /// Fills the empty directory `dir`. The image is tagged `latest`.
 pub fn write(image: &Image, source: &dyn Source, dir: &Path) -> io::Result<()> {
     let blobs = Blobs(dir.join("blobs/sha256"));
     fs_err::create_dir_all(&blobs.0)?;
-    let (mut layers, mut diff_ids) = (Vec::new(), Vec::new());
-    for layer in &image.layers {
-        refuse_whiteouts(&layer.tree)?;
+    let created = jiff::Timestamp::constant(EPOCH as i64, 0).to_string();
+    let (mut layers, mut diff_ids, mut history) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, tree) in image.layers()? {
+        refuse_whiteouts(&tree)?;
+        history.push(json!({ "created": created, "created_by": name }));
         layers.push(blobs.add("application/vnd.oci.image.layer.v1.tar+gzip", |out| {
             compressed(Codec::Gzip, out, |out| {
                 let mut plain = Measured::new(out);
-                pack::write(&mut plain, |tar| tar.tree(&layer.tree, source))?;
+                pack::write(&mut plain, |tar| tar.root(&tree, source))?;
                 diff_ids.push(format!("sha256:{}", plain.sha256()));
                 Ok(())
             })
         })?);
     }
 
-    let created = jiff::Timestamp::constant(EPOCH as i64, 0).to_string();
-    let history = image.layers.iter().map(|layer| json!({ "created": created, "created_by": layer.name }));
     let config = json!({
         "architecture": "amd64",
         "os": "linux",
         "created": created,
-        "config": { "Env": image.env, "Labels": { "org.opencontainers.image.title": image.title } },
+        "config": { "Env": image.environment(), "Labels": { "org.opencontainers.image.title": image.title } },
         "rootfs": { "type": "layers", "diff_ids": diff_ids },
-        "history": history.collect::<Vec<_>>(),
+        "history": history,
     });
     let config = blobs.add_json("application/vnd.oci.image.config.v1+json", &config)?;
     let manifest = json!({ "schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers });
@@ -64,7 +103,7 @@ pub fn write(image: &Image, source: &dyn Source, dir: &Path) -> io::Result<()> {
 
 /// The format has no way to say that such a name is a plain file.
 fn refuse_whiteouts(tree: &Dir) -> io::Result<()> {
-    crate::tree::Node::from(tree.clone()).try_walk(|path, _| match path.parts().next_back() {
+    Node::from(tree.clone()).try_walk(|path, _| match path.parts().next_back() {
         Some(name) if name.starts_with(b".wh.") => Err(io::Error::other(format!(
             "an image cannot hold `{path}`: a name that starts with `.wh.` means a removal"
         ))),

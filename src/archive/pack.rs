@@ -13,7 +13,7 @@ use crate::tree::{Dir, EPOCH, Node, Source, TreePath};
 const FIELD: usize = 100;
 
 pub fn tar(tree: &Dir, source: &dyn Source, codec: Codec, out: &mut dyn Write) -> io::Result<()> {
-    compressed(codec, out, |out| write(out, |tar| tar.tree(tree, source)))
+    compressed(codec, out, |out| write(out, |tar| tar.tree(b"", tree, &[], source)))
 }
 
 /// An artifact as TheRock's tools read one: its manifest first, and then `tree` under the one stage that it lists.
@@ -21,7 +21,7 @@ pub fn therock(tree: &Dir, stage: &TreePath, source: &dyn Source, codec: Codec, 
     let members = |tar: &mut Tar| {
         tar.text(THEROCK_MANIFEST, &format!("{stage}\n"))?;
         // They refuse any member that is not below a stage, the stage's own directory included.
-        tar.tree_under(&[stage.as_bytes(), b"/"].concat(), tree, source)
+        tar.tree(&[stage.as_bytes(), b"/"].concat(), tree, &[], source)
     };
     compressed(codec, out, |out| write(out, members))
 }
@@ -36,16 +36,17 @@ pub(super) fn write(out: &mut dyn Write, members: impl FnOnce(&mut Tar) -> io::R
 pub(super) struct Tar<'a>(tar::Builder<&'a mut dyn Write>);
 
 impl Tar<'_> {
-    pub fn tree(&mut self, tree: &Dir, source: &dyn Source) -> io::Result<()> {
-        self.tree_under(b"", tree, source)
+    /// A tree that will lie at `/`, where everyone must be able to write temporary files.
+    pub fn root(&mut self, tree: &Dir, source: &dyn Source) -> io::Result<()> {
+        self.tree(b"", tree, &[b"tmp", b"var/tmp"], source)
     }
 
-    fn tree_under(&mut self, prefix: &[u8], tree: &Dir, source: &dyn Source) -> io::Result<()> {
+    fn tree(&mut self, prefix: &[u8], tree: &Dir, sticky: &[&[u8]], source: &dyn Source) -> io::Result<()> {
         Node::from(tree.clone()).try_walk(|path, node| {
             let name = [prefix, path.as_bytes()].concat();
             match node {
                 Node::Dir(_) if path.is_root() => Ok(()),
-                Node::Dir(_) => self.dir(&name),
+                Node::Dir(_) => self.dir(&name, if sticky.contains(&path.as_bytes()) { 0o1777 } else { 0o755 }),
                 Node::Symlink(target) => self.add(EntryType::Symlink, 0o777, &name, target.as_bytes(), 0, io::empty()),
                 Node::File(file) => {
                     let mode = if file.executable { 0o755 } else { 0o644 };
@@ -55,8 +56,8 @@ impl Tar<'_> {
         })
     }
 
-    pub fn dir(&mut self, name: &[u8]) -> io::Result<()> {
-        self.add(EntryType::Directory, 0o755, &[name, b"/"].concat(), b"", 0, io::empty())
+    pub fn dir(&mut self, name: &[u8], mode: u32) -> io::Result<()> {
+        self.add(EntryType::Directory, mode, &[name, b"/"].concat(), b"", 0, io::empty())
     }
 
     pub fn text(&mut self, name: &str, text: &str) -> io::Result<()> {

@@ -4,39 +4,31 @@ use std::io;
 use std::path::Path;
 
 use super::pack::{self, Measured};
-use super::{Codec, compress::compressed};
-use crate::tree::{Dir, EPOCH, Source};
+use super::{Codec, Component, compress::compressed};
+use crate::tree::{EPOCH, Source};
 
 /// A `slack-desc` has exactly this many lines, each this wide at most after the package's name.
 const LINES: usize = 11;
 const WIDTH: usize = 70;
 
-pub struct Package {
-    pub name: String,
-    pub version: String,
-    pub description: Option<String>,
-    pub homepage: Option<String>,
-    /// From `/`.
-    pub tree: Dir,
-}
-
 /// Fills the empty directory `dir`.
-pub fn write(packages: &[Package], source: &dyn Source, dir: &Path) -> io::Result<()> {
+pub fn write(packages: &[Component], source: &dyn Source, dir: &Path) -> io::Result<()> {
     let date = jiff::Timestamp::constant(EPOCH as i64, 0).strftime("%a %b %e %H:%M:%S UTC %Y");
     let mut list = format!("PACKAGES.TXT;  {date}\n\n");
     for package in packages {
+        let version = package.about.version.clone().unwrap_or_else(|| package.hash.short()[..8].into());
         // The tools find the fields by counting hyphens from the right, so only the name may have any.
-        let (name, version) = (field(&package.name, "+._-", '-'), field(&package.version, "+._", '_'));
+        let (name, version) = (field(&package.name, "+._-", '-'), field(&version, "+._", '_'));
         let (file, description) = (format!("{name}-{version}-x86_64-1drv.txz"), describe(&name, package));
         let (mut out, mut plain_size) = (fs_err::File::create_new(dir.join(&file))?, 0);
         compressed(Codec::Xz, &mut out, |out| {
             let mut plain = Measured::new(out);
             pack::write(&mut plain, |tar| {
                 // `installpkg` expects `./` first, and no other name to start that way.
-                tar.dir(b".")?;
-                tar.dir(b"install")?;
+                tar.dir(b".", 0o755)?;
+                tar.dir(b"install", 0o755)?;
                 tar.text("install/slack-desc", &description)?;
-                tar.tree(&package.tree, source)
+                tar.root(&package.tree, source)
             })?;
             plain_size = plain.size;
             Ok(())
@@ -56,8 +48,8 @@ fn field(text: &str, allowed: &str, instead: char) -> String {
 }
 
 /// The first line has a summary. A description too long for that follows as a paragraph.
-fn describe(name: &str, package: &Package) -> String {
-    let words: Vec<_> = package.description.iter().flat_map(|text| text.split_whitespace()).collect();
+fn describe(name: &str, package: &Component) -> String {
+    let words: Vec<_> = package.about.description.iter().flat_map(|text| text.split_whitespace()).collect();
     let summary = format!("{name} ({})", words.join(" "));
     let mut lines = vec![name.to_string(), String::new()];
     if summary.chars().count() > WIDTH {
@@ -67,7 +59,7 @@ fn describe(name: &str, package: &Package) -> String {
     } else if !words.is_empty() {
         lines[0] = summary;
     }
-    lines.extend(package.homepage.iter().map(|url| url.split_whitespace().collect()));
+    lines.extend(package.about.homepage.iter().map(|url| url.split_whitespace().collect()));
     lines.resize(LINES, String::new());
     lines.iter().map(|line| format!("{name}: {line}").trim_end().to_string() + "\n").collect()
 }

@@ -102,6 +102,11 @@ impl Dir {
         Ok(dir)
     }
 
+    /// The tree that holds nothing but this one, at `path`.
+    pub fn placed_at(self, path: &TreePath) -> Dir {
+        path.names().rev().fold(self, |dir, name| Dir::from_iter([(name, dir.into())]))
+    }
+
     pub fn remove(&mut self, path: &TreePath) -> Option<Node> {
         self.get(path)?;
         self.make_dir(&path.parent()?).ok()?.entries_mut().remove(&path.file_name()?)
