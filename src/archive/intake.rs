@@ -16,6 +16,8 @@ use crate::watch::Watch;
 const SMALL_FILE: u64 = 1 << 20;
 const BATCH_BYTES: u64 = 4 << 20;
 const BATCH_ENTRIES: usize = 256;
+/// The kernel's bound on a path. A longer name could not be unpacked, and would be held in memory until then.
+const LONGEST_NAME: usize = 4095;
 
 pub fn threads() -> usize {
     thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
@@ -119,6 +121,9 @@ impl Intake<'_, '_> {
         self.watch.check()?;
         self.entries += 1;
         limit::ENTRIES.check(self.entries)?;
+        if name.len() > LONGEST_NAME || matches!(&kind, Kind::HardLink(target) if target.len() > LONGEST_NAME) {
+            return Err(Error::refused(&name, "its name or target is longer than any path can be"));
+        }
         if let Kind::File { size, .. } = kind {
             self.bytes = self.bytes.saturating_add(size);
             limit::UNPACKED_SIZE.check(self.bytes)?;

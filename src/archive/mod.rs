@@ -79,7 +79,7 @@ impl Error {
     }
 
     fn refused(entry: &[u8], why: impl ToString) -> Self {
-        Self::Refused { entry: entry[..entry.len().min(1024)].into(), why: why.to_string() }
+        Self::Refused { entry: entry[..entry.len().min(300)].into(), why: why.to_string() }
     }
 
     /// A name, target or place that no tree can have.

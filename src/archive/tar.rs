@@ -60,15 +60,15 @@ pub fn read(
         while count == BLOCK {
             if is_header(&block) {
                 closed = false;
-                member(Header::from_byte_slice(&block), input, &mut extensions, visit)?;
+                filler += member(Header::from_byte_slice(&block), input, &mut extensions, visit)?;
             } else if closed || block == [0; BLOCK] {
                 // Reading on to the end is also what checks the compressed stream's checksum.
                 closed = true;
                 filler += BLOCK as u64;
-                limit::UNPACKED_SIZE.check(filler.saturating_sub(METADATA))?;
             } else {
                 return Err(damaged("a header's checksum is wrong"));
             }
+            limit::UNPACKED_SIZE.check(filler.saturating_sub(METADATA))?;
             count = fill(input, &mut block)?;
         }
         if extensions.bytes == 0 && (closed || ending == Ending::Open && count == 0) { Ok(()) } else { Err(Error::Cut) }
@@ -118,13 +118,14 @@ fn number(digits: &[u8]) -> Option<u64> {
     digits.to_str().ok()?.parse().ok()
 }
 
-/// Reads what follows `header`, up to the next one.
+/// Reads what follows `header`, up to the next one. Gives the number of bytes that belong to no file, and so are not
+/// counted towards the limit elsewhere.
 fn member(
     header: &Header,
     input: &mut dyn BufRead,
     extensions: &mut Extensions,
     visit: &mut dyn FnMut(Entry) -> Result<()>,
-) -> Result<()> {
+) -> Result<u64> {
     let flag = header.entry_type().as_byte();
     let header_size = || header.entry_size().map_err(Error::decoding);
     if let b'L' | b'K' | b'x' | b'X' | b'g' = flag {
@@ -143,7 +144,7 @@ fn member(
             b'g' => extensions.bytes -= size + BLOCK as u64,
             _ => extensions.read_pax(&data).ok_or_else(|| damaged("a pax record is malformed"))?,
         }
-        return skip_padding(input, size);
+        return skip_padding(input, size).map(|()| size + BLOCK as u64);
     }
 
     let said = std::mem::take(extensions);
@@ -159,7 +160,7 @@ fn member(
         b'2' => Kind::Symlink(target()),
         b'3' | b'4' | b'6' => Kind::Special,
         b'5' | b'D' => Kind::Dir,
-        b'V' => return skip_padding(input, stored),
+        b'V' => return Ok(BLOCK as u64),
         b'M' => return Err(Error::refused(&name, "it continues a file from another volume")),
         _ if said.early_sparse => return Err(Error::refused(&name, "it is sparse in a pax format older than 1.0")),
         _ if name.ends_with(b"/") => Kind::Dir,
@@ -179,13 +180,12 @@ fn member(
         }
     };
     visit(Entry { name, kind })?;
-    if contents.limit() > 0 {
-        limit::UNPACKED_SIZE.check(contents.limit())?;
-        if contents.limit() != io::copy(&mut contents, &mut io::sink())? {
-            return Err(Error::Cut);
-        }
+    let unread = contents.limit();
+    limit::UNPACKED_SIZE.check(unread)?;
+    if unread > 0 && unread != io::copy(&mut contents, &mut io::sink())? {
+        return Err(Error::Cut);
     }
-    skip_padding(input, stored)
+    skip_padding(input, stored).map(|()| unread)
 }
 
 /// Padding that is cut short shows as a missing end mark.

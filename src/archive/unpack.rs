@@ -13,12 +13,13 @@ use super::sniff::{self, Container};
 use super::tar::{self, Ending};
 use super::{Error, Result, zip};
 use crate::derivation::{Format, Unpack};
-use crate::limit;
 use crate::tree::{Dir, Node, Sink, TreePath};
 use crate::watch::Watch;
 
 /// An artifact's first entry, which lists the stage directories that the others lie in.
 pub const THEROCK_MANIFEST: &str = "artifact_manifest.txt";
+/// Room for a thousand stages. Every entry is compared with each.
+const LONGEST_MANIFEST: u64 = 64 << 10;
 
 pub fn unpack(file: &Path, how: &Unpack, sink: &dyn Sink, watch: &Watch) -> Result<Dir> {
     let (container, input) = open(file, watch)?;
@@ -135,10 +136,12 @@ impl Layout {
         else {
             return Err(Error::NotAnArtifact);
         };
-        limit::RECIPE_SIZE.check(size)?;
+        if size > LONGEST_MANIFEST {
+            return Err(Error::refused(&manifest.name, "it is longer than 64 KiB"));
+        }
         let mut text = Vec::new();
         contents.take(size).read_to_end(&mut text).map_err(Error::decoding)?;
-        let stages = text.lines().filter(|line| !line.is_empty()).map(parse).collect::<Result<_>>()?;
+        let stages = text.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).map(parse).collect::<Result<_>>()?;
         self.stages.get_or_init(|| stages);
         Ok(())
     }

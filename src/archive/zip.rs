@@ -18,6 +18,7 @@ pub fn read(input: impl Read + Seek, watch: &Watch, visit: &mut dyn FnMut(Entry)
     };
     let mut archive = ZipArchive::new(BufReader::new(input)).map_err(damaged)?;
     limit::ENTRIES.check(archive.len() as u64)?;
+    limit::UNPACKED_SIZE.check(archive.decompressed_size().unwrap_or(0).try_into().unwrap_or(u64::MAX))?;
     for index in 0..archive.len() {
         let listed = archive.by_index_data(index).map_err(damaged)?;
         let mut name = listed.name_raw().to_vec();

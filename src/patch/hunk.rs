@@ -151,6 +151,9 @@ impl<'a> Text<'a> {
         if self.find(hunk, &hunk.old, |found, wanted| found.lines().eq(wanted.lines())).is_some() {
             return "its lines end differently from the file's (CRLF, LF or no newline)".into();
         }
+        if self.find(hunk, &hunk.old, |found, wanted| found.fields().eq(wanted.fields())).is_some() {
+            return "its lines differ from the file's only in spaces and tabs, as after copying from a screen".into();
+        }
         // `min_by_key` keeps the first of equals, which is the nearest.
         let places = outwards(hunk.new.start.saturating_sub(1), self.len());
         let best = places.map(|at| (at, self.agreeing(at, &hunk.old, exact))).min_by_key(|&(_, count)| !count);

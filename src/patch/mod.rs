@@ -35,6 +35,10 @@ enum Fault {
     Malformed { line: usize, why: &'static str },
     #[error("is saved as UTF-16")]
     Utf16,
+    #[error("has a terminal's colour codes in it")]
+    Coloured,
+    #[error("is a web page")]
+    WebPage,
     #[error("is refused: {0}")]
     Limit(#[from] Exceeded),
     #[error("could not be applied: {0}")]
@@ -63,6 +67,8 @@ impl Error {
             Fault::NoChange(_) => "check that this is the file you meant, or take it off the list of patches",
             Fault::Malformed { .. } => "make it again with `git diff --binary`, `git format-patch` or `diff -u`",
             Fault::Utf16 => "save it as UTF-8; `git diff --output=FILE` avoids the shell's conversion",
+            Fault::Coloured => "make it again with `--color=never`",
+            Fault::WebPage => "save the raw file instead; on a forge, add `.patch` to the commit's URL",
             Fault::Limit(_) | Fault::Io(_) => return None,
         };
         Some(hint.into())
@@ -76,26 +82,55 @@ pub fn apply(tree: &mut Dir, name: &str, patch: &[u8], source: &dyn Source, sink
     Ok(())
 }
 
-/// Undoes what an editor or a checkout on Windows does to a patch.
+/// Tries the patch as it is, and then with what editors and checkouts do to one undone.
 fn as_saved(patch: &[u8], attempt: impl Fn(&[u8]) -> Result<Dir, Fault>) -> Result<Dir, Fault> {
     limit::PATCH_SIZE.check(patch.len() as u64)?;
     if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = patch {
         return Err(Fault::Utf16);
     }
     let patch = patch.strip_prefix("\u{feff}".as_bytes()).unwrap_or(patch);
-    // No diff program ends its own header lines with CRLF, so such a patch was converted as a whole. The files that it
-    // changes may have had CRLF all along, and then it applies as it is.
-    if patch.contains(&b'\n')
-        && patch.lines_with_terminator().all(|line| line.ends_with(b"\r\n") || !line.ends_with(b"\n"))
-    {
-        return attempt(&patch.replace("\r\n", "\n")).or_else(|fault| attempt(patch).map_err(|_| fault));
+    // No diff program ends its own lines with CRLF, so such a patch was converted as a whole. The files that it changes
+    // may have had CRLF all along, and then it applies as it is.
+    let is_own = |line: &&[u8]| line.starts_with(b"@@ -") || line.starts_with(b"diff --git ");
+    let mut own_lines = patch.lines_with_terminator().filter(is_own).peekable();
+    if own_lines.peek().is_some() && own_lines.all(|line| line.ends_with(b"\r\n")) {
+        return attempt(&mended(&patch.replace("\r\n", "\n"))).or_else(|fault| attempt(patch).map_err(|_| fault));
     }
-    attempt(patch)
+    attempt(patch).or_else(|fault| match mended(patch) {
+        mended if mended == patch => Err(fault),
+        mended if matches!(fault, Fault::Malformed { .. }) => attempt(&mended),
+        mended => attempt(&mended).map_err(|_| fault),
+    })
+}
+
+/// With a newline at its end, and no spaces after the names in its headers.
+fn mended(patch: &[u8]) -> Vec<u8> {
+    let mut lines: Vec<_> = patch.strip_suffix(b"\n").unwrap_or(patch).split_str("\n").collect();
+    for at in 2..lines.len() {
+        if let [old, new, ranges] = &mut lines[at - 2..=at]
+            && old.starts_with(b"--- ")
+            && new.starts_with(b"+++ ")
+            && ranges.starts_with(b"@@ -")
+        {
+            (*old, *new) = (old.trim_ascii_end(), new.trim_ascii_end());
+        }
+    }
+    lines.push(b"");
+    lines.join(&b'\n')
+}
+
+/// Why a file in which no diff was found has none.
+fn no_diff(patch: &[u8]) -> Fault {
+    match patch.trim_ascii_start() {
+        [b'<', ..] => Fault::WebPage,
+        text if text.contains_str("\x1b[") => Fault::Coloured,
+        _ => Fault::NoChange("it holds no unified diff".into()),
+    }
 }
 
 fn patched(tree: &Dir, patch: &[u8], source: &dyn Source, sink: &dyn Sink) -> Result<Dir, Fault> {
     let diffs = parse::parse(patch)?;
-    let Some(first) = diffs.first() else { return Err(Fault::NoChange("it holds no unified diff".into())) };
+    let Some(first) = diffs.first() else { return Err(no_diff(patch)) };
     let first = first.place(0);
     match files::apply(tree, &diffs, source, sink) {
         Ok(result) if result == *tree => Err(Fault::NoChange(format!("it puts back what it takes from {first}"))),
