@@ -41,8 +41,8 @@ impl<'a> Hunk<'a> {
         let [old, new] = [old_start, new_start].map(|start| Range { start, lines: Vec::new() });
         let mut hunk = Self { old, new, trailing: 0 };
         while (hunk.old.lines.len(), hunk.new.lines.len()) != (old_length, new_length) {
-            let line = lines.next().filter(|line| line.ends_with(b"\n"));
-            let (mark, mut text) = match line.ok_or_else(|| lines.malformed("the patch ends inside a hunk"))? {
+            let (mark, mut text) = match lines.next().ok_or_else(|| lines.malformed("the patch ends inside a hunk"))? {
+                line if !line.ends_with(b"\n") => return Err(lines.malformed("it has no newline, so it may be cut short")),
                 // Empty context, whose space an editor has trimmed.
                 line @ b"\n" => (b' ', line),
                 [mark @ (b' ' | b'-' | b'+'), text @ ..] => (*mark, text),

@@ -115,7 +115,10 @@ fn mended(patch: &[u8]) -> Vec<u8> {
             (*old, *new) = (old.trim_ascii_end(), new.trim_ascii_end());
         }
     }
-    lines.push(b"");
+    // An added line may have been cut short, and nothing would show it.
+    if patch.ends_with(b"\n") || lines.last().is_some_and(|last| !last.starts_with(b"+")) {
+        lines.push(b"");
+    }
     lines.join(&b'\n')
 }
 
