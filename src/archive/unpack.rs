@@ -141,7 +141,8 @@ impl Layout {
         }
         let mut text = Vec::new();
         contents.take(size).read_to_end(&mut text).map_err(Error::decoding)?;
-        let stages = text.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).map(parse).collect::<Result<_>>()?;
+        let stages =
+            text.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).map(parse).collect::<Result<_>>()?;
         self.stages.get_or_init(|| stages);
         Ok(())
     }

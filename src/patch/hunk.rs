@@ -42,7 +42,9 @@ impl<'a> Hunk<'a> {
         let mut hunk = Self { old, new, trailing: 0 };
         while (hunk.old.lines.len(), hunk.new.lines.len()) != (old_length, new_length) {
             let (mark, mut text) = match lines.next().ok_or_else(|| lines.malformed("the patch ends inside a hunk"))? {
-                line if !line.ends_with(b"\n") => return Err(lines.malformed("it has no newline, so it may be cut short")),
+                line if !line.ends_with(b"\n") => {
+                    return Err(lines.malformed("it has no newline, so it may be cut short"));
+                }
                 // Empty context, whose space an editor has trimmed.
                 line @ b"\n" => (b' ', line),
                 [mark @ (b' ' | b'-' | b'+'), text @ ..] => (*mark, text),
