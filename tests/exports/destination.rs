@@ -107,5 +107,9 @@ fn misuse_is_told_before_any_work() {
     s.drv("export a -o out").exits(2).says("add `--format` with one of dir, tar.zst");
     s.drv("export a -o a.tgz --base a").exits(2).says("`--base` means nothing for the format `tar.gz`");
     s.drv("export a -o a.tgz --prefix ../x").exits(2).says("leads outside");
+    s.drv("export a --format oci -o image.tar").exits(2).says("`oci` is a directory").says("would mislead");
+    s.drv("export a --format tar.xz -o a.tgz").exits(2).says("another kind of file");
+    s.drv("export a --format oci -o image --base debian:12").exits(2).says("`[toolchain]`");
+    s.drv(format!("export {}-a --format sources -o out", "0".repeat(32))).exits(2).says("is a store path");
     s.drv("export a --format oci -o -").exits(2).says("is a directory");
 }

@@ -1,5 +1,7 @@
 //! What each format holds.
 
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use super::*;
@@ -9,15 +11,29 @@ const FORMATS: [&str; 9] = ["dir", "tar.zst", "tar.gz", "tar.xz", "therock", "oc
 #[test]
 fn two_stores_export_the_same_bytes() {
     let (first, second) = (stack(), stack_in(Space::new().as_user()));
-    let one_core =
-        |space: &Space, arguments: &str| space.drv(arguments).env("RAYON_NUM_THREADS", "1").env("TZ", "JST-9");
     for format in FORMATS {
         let arguments = format!("export all --format {format} -o out/{format}");
         first.drv(&arguments).ok();
-        one_core(&second, &arguments).ok();
+        second.drv(&arguments).env("TZ", "JST-9").ok();
     }
     assert_eq!(sh(first.dir(), "ls out | wc -l").trim(), FORMATS.len().to_string());
     assert_eq!(described(first.path("out")), described(second.path("out")));
+}
+
+#[test]
+fn the_number_of_cores_changes_no_byte() {
+    let s = Space::new();
+    // Enough for several blocks of every codec.
+    s.write("tree/large", (0..400).map(|line| sha256([line as u8]).repeat(1000 + line)).collect::<String>());
+    s.write("derivations/test.toml", "[source.a]\npath = '../tree'");
+    let export = |dir: &str| ["zst", "gz", "xz"].map(|ending| s.drv(format!("export a -o {dir}/a.tar.{ending}")).ok());
+    export("all");
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu().unwrap()).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| sched_setaffinity(Pid::from_raw(0), &one).map(|()| export("one")).unwrap());
+    });
+    assert_eq!(described(s.path("one")), described(s.path("all")));
 }
 
 #[test]

@@ -93,19 +93,21 @@ impl Closure {
         }
         Ok(components)
     }
+}
 
-    /// Makes the files of a root file system readable through this closure too.
-    pub fn add_base(&mut self, name: &str, args: &Args, cx: &Context) -> Result<Component> {
-        let realised = args.realise.objects(cx, &[name.to_string()])?;
-        let object = &realised.objects[0];
-        let Node::Dir(tree) = cx.store()?.listing(&object.hash)? else {
-            return Err(Error::new(format!("`{name}` is one file, not a root file system"))
-                .hint("`--base` takes a `[toolchain]`, which may be just an `image`"));
-        };
-        self.contents.add(object, &tree.clone().into());
-        self.bytes += object.totals.bytes;
-        Ok(Component { name: name_of(&realised), about: About::default(), hash: object.hash, tree })
+/// The root file system under an image.
+pub fn base(name: &str, args: &Args, cx: &Context) -> Result<(Component, Object)> {
+    const HINT: &str =
+        "`--base` takes the name of a `[toolchain]`, which may be just `image = \"REPOSITORY@sha256:…\"`";
+    if name.contains(':') && !std::path::Path::new(name).exists() {
+        return Err(Error::usage(format!("`{name}` is not the name of a derivation")).hint(HINT));
     }
+    let realised = args.realise.objects(cx, &[name.into()])?;
+    let object = realised.objects[0].clone();
+    let Node::Dir(tree) = cx.store()?.listing(&object.hash)? else {
+        return Err(Error::new(format!("`{name}` is one file, not a root file system")).hint(HINT));
+    };
+    Ok((Component { name: name_of(&realised), about: About::default(), hash: object.hash, tree }, object))
 }
 
 /// The derivation's own name where there is one, because an object's label depends on who made it first.

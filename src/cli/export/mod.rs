@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use serde_json::json;
 
+use super::context::store_path;
 use super::flags::RealiseFlags;
 use super::{Context, Error, Result, output};
 use crate::archive::{self, Codec, nar, oci, pack, slackware};
@@ -138,7 +139,20 @@ impl Args {
             Error::usage(format!("the name `{}` does not tell the format", self.output.display()))
                 .hint(format!("add `--format` with one of {}", formats.join(", ")))
         })?;
+        let is_belied = match Format::of(&self.output) {
+            Some(implied) => implied != format && !(format == Format::Therock && implied.codec().is_some()),
+            None => self.output.extension().is_some_and(|ending| ending == "tar" || ending == "txz"),
+        };
+        if is_belied {
+            let what = if format.form() == Form::Directory { "a directory" } else { "another kind of file" };
+            return Err(Error::usage(format!("the format `{}` is {what}", format.name()))
+                .hint(format!("the ending of `{}` would mislead; choose another", self.output.display())));
+        }
         let from_recipes = matches!(format, Format::Spdx | Format::Sources);
+        if from_recipes && let Some(name) = self.names.iter().find(|name| store_path(name).is_some()) {
+            return Err(Error::usage(format!("`{name}` is a store path, which does not say what it was made from"))
+                .hint(format!("the format `{}` takes the names of derivations", format.name())));
+        }
         for (flag, is_misplaced) in [
             ("--base", self.base.is_some() && format != Format::Oci),
             ("--prefix", self.prefix.is_some() && (from_recipes || matches!(format, Format::Dir | Format::Nar))),
@@ -174,13 +188,19 @@ fn as_one_tree(args: &Args, format: Format, destination: &Destination, cx: &Cont
 }
 
 fn in_components(args: &Args, format: Format, destination: &Destination, cx: &Context) -> Result<()> {
+    // The base comes first, so that a wrong one is told before hours of building.
+    let base = args.base.as_ref().map(|name| components::base(name, args, cx)).transpose()?;
     let mut closure = Closure::realise(args, cx)?;
     let prefix = args.prefix.clone().map_or_else(|| closure.prefix(), Ok)?;
     let components = closure.components(args, &prefix, cx)?;
     if format == Format::Txz {
         return with_progress(&closure, cx, |source| slackware::write(&components, source, destination.dir()));
     }
-    let base = args.base.as_ref().map(|name| closure.add_base(name, args, cx)).transpose()?;
+    let base = base.map(|(base, object)| {
+        closure.contents.add(&object, &base.tree.clone().into());
+        closure.bytes += object.totals.bytes;
+        base
+    });
     let image = oci::Image { title: &closure.name, prefix: &prefix, base, components };
     with_progress(&closure, cx, |source| oci::write(&image, source, destination.dir()))
 }
