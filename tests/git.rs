@@ -52,7 +52,7 @@ fn the_tree_is_the_raw_blobs_whatever_the_settings() {
     let s = Space::new();
     let rev = git(
         &s,
-        r#"new r; printf '$Format:%H$ $Id$\n' > text; printf '#!/bin/sh\n' > run; chmod +x run; : > empty
+        r#"new r; echo '$Format:%H$ $Id$' > text; printf '#!/bin/sh\n' > run; chmod +x run; : > empty
         ln -s run link; mkdir dir; seq 5000 > "dir/$(printf 'new\nline \377')"; git add -A
         printf '* export-subst export-ignore ident eol=crlf filter=shout\n' > .gitattributes
         git add .gitattributes; git commit -qm x; git rev-parse HEAD"#,
@@ -66,10 +66,8 @@ fn the_tree_is_the_raw_blobs_whatever_the_settings() {
     );
     pin(&s, s.path("r"), &rev, "");
     s.drv("realise a").env("GIT_DIR", s.path("other")).env("GIT_OBJECT_DIRECTORY", s.path("other")).ok();
-    sh(
-        s.dir(),
-        "diff -r --no-dereference -x .git r result/; test -x result/run; ! test -x result/text; ! ls hooked other",
-    );
+    sh(s.dir(), "diff -r --no-dereference -x .git r result/; test -x result/run; test ! -x result/text");
+    assert!(!s.path("hooked").exists() && !s.path("other").exists());
 }
 
 #[test]

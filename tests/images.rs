@@ -129,20 +129,20 @@ fn basic_authentication_over_tls_takes_dockers_login_or_its_helper() {
         registry(&s, "  tls: {certificate: cert, key: key}\nauth:\n  htpasswd: {realm: r, path: users}\n");
     pin(&s, port, &digest);
     let realise = |store| s.drv("realise a --store").arg(store).env("SSL_CERT_FILE", s.path("cert"));
-    realise("1").fails().says("HTTP 401").says(format!("docker login 127.0.0.1:{port}"));
+    realise("first").fails().says("HTTP 401").says(format!("docker login 127.0.0.1:{port}"));
     log_in(&s, port, json!({ "auth": AUTH }));
-    gets_image(realise("1"));
-    assert_absent(&s.path("1"), AUTH);
+    gets_image(realise("first"));
+    assert_absent(&s.path("first"), AUTH);
 
     s.write("home/.docker/config.json", r#"{ "credsStore": "test" }"#);
-    realise("2").fails().says("`docker-credential-test` is not installed");
+    realise("second").fails().says("`docker-credential-test` is not installed");
     let answer = json!({ "Username": "me", "Secret": "secret" });
     s.write(
         "bin/docker-credential-test",
         format!("#!/bin/sh\nread h; [ $1$h = get127.0.0.1:{port} ] && echo '{answer}'\n"),
     );
     sh(s.dir(), "chmod +x bin/*");
-    gets_image(realise("2").env("PATH", s.path("bin")));
+    gets_image(realise("second").env("PATH", s.path("bin")));
 }
 
 #[test]
@@ -178,7 +178,9 @@ fn token_authentication_takes_a_password_or_an_identity_token() {
     let (_registry, port) = registry(&s, &auth);
     pin(&s, port, &digest);
     s.drv("realise a").fails().says("docker login");
-    for (store, entry) in [("1", json!({ "auth": AUTH })), ("2", json!({ "auth": "bWU6", "identitytoken": "a&b" }))] {
+    for (store, entry) in
+        [("first", json!({ "auth": AUTH })), ("second", json!({ "auth": "bWU6", "identitytoken": "a&b" }))]
+    {
         log_in(&s, port, entry);
         gets_image(s.drv("realise a --store").arg(store));
     }

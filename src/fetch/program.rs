@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use bstr::ByteSlice;
-use crossbeam_channel::{RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, setsid};
 
@@ -18,6 +18,10 @@ use crate::watch::{TICK, Watch};
 
 /// How many of its last lines a failure shows.
 const LINES: usize = 12;
+const LINE_LENGTH: usize = 1000;
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+pub const STALLED: &str = "stalled for";
 
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
@@ -61,27 +65,11 @@ pub fn stream<T: Send>(
     thread::spawn(move || relay(errors, &report));
     thread::scope(|scope| {
         let consumer = scope.spawn(move || consume(&mut BufReader::with_capacity(256 << 10, output)));
-        let (mut said, mut heard) = (Vec::new(), Instant::now());
-        let ended = loop {
-            match reports.recv_timeout(TICK) {
-                Ok(Report::Progress(line)) => watch.say(line),
-                Ok(Report::Line(line)) => said.push(line),
-                Err(RecvTimeoutError::Disconnected) => break Ok(()),
-                Err(RecvTimeoutError::Timeout) if child.try_wait()?.is_some() => break Ok(()),
-                Err(RecvTimeoutError::Timeout) if heard.elapsed() > silence => {
-                    break Err(Error::miss(place, format!("stalled for {}", show_duration(silence))));
-                }
-                Err(RecvTimeoutError::Timeout) if watch.check().is_ok() => continue,
-                Err(RecvTimeoutError::Timeout) => {}
-            }
-            heard = Instant::now();
-            said.drain(..said.len().saturating_sub(LINES));
-            if let Err(stop) = watch.check() {
-                break Err(stop.into());
-            }
-        };
+        let mut said = Vec::new();
+        let ended = listen(&mut child, &reports, &mut said, place, silence, watch);
         if ended.is_err() {
-            kill(&child);
+            // It may have ended by itself.
+            _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
         }
         let status = child.wait()?;
         let consumed = super::joined(consumer);
@@ -98,27 +86,55 @@ pub fn stream<T: Send>(
     })
 }
 
+/// Follows what the program reports until it ends, and keeps the last lines.
+fn listen(
+    child: &mut Child,
+    reports: &Receiver<Report>,
+    said: &mut Vec<String>,
+    place: &str,
+    silence: Duration,
+    watch: &Watch,
+) -> Result<()> {
+    let mut heard = Instant::now();
+    loop {
+        watch.check()?;
+        match reports.recv_timeout(TICK) {
+            Ok(Report::Progress(line)) => watch.say(line),
+            Ok(Report::Line(line)) => said.push(line),
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            Err(RecvTimeoutError::Timeout) => match child.try_wait()? {
+                // A failure's last words may still be on their way.
+                Some(status) if status.success() || heard.elapsed() > LAST_WORDS => return Ok(()),
+                None if heard.elapsed() > silence => {
+                    return Err(Error::miss(place, format!("{STALLED} {}", show_duration(silence))));
+                }
+                _ => continue,
+            },
+        }
+        heard = Instant::now();
+        said.drain(..said.len().saturating_sub(LINES));
+    }
+}
+
 enum Report {
     Progress(String),
     Line(String),
 }
 
-/// A line that ends in a bare carriage return is one that the next overwrites.
 fn relay(errors: impl Read, report: &Sender<Report>) {
     let mut line = Vec::new();
-    let mut bytes = BufReader::new(errors).bytes().map_while(Result::ok);
-    while let Some(end) = bytes.by_ref().find(|&byte| {
-        if line.len() < 1000 {
-            line.push(byte);
+    for byte in BufReader::new(errors).bytes().map_while(Result::ok).chain([b'\n']) {
+        if !matches!(byte, b'\r' | b'\n') {
+            line.extend((line.len() < LINE_LENGTH).then_some(byte));
+            continue;
         }
-        matches!(byte, b'\r' | b'\n')
-    }) {
-        let text = tidy(&line.to_str_lossy());
-        line.clear();
-        // ssh ends its messages with both.
-        let is_progress = text.ends_with("done.") || (end == b'\r' && text.contains(['%', '|']));
-        if !text.is_empty() {
-            _ = report.send(if is_progress { Report::Progress(text) } else { Report::Line(text) });
+        let text = tidy(&std::mem::take(&mut line).to_str_lossy());
+        // A meter overwrites itself after a carriage return, but ssh ends its messages with one too.
+        let is_meter = byte == b'\r' && (text.contains('%') || text.contains(" objects: "));
+        if is_meter || text.ends_with("done.") {
+            _ = report.send(Report::Progress(text));
+        } else if !text.is_empty() {
+            _ = report.send(Report::Line(text));
         }
     }
 }
@@ -127,11 +143,6 @@ fn relay(errors: impl Read, report: &Sender<Report>) {
 fn tidy(line: &str) -> String {
     let words: Vec<_> = line.split_whitespace().map(redact).collect();
     words.join(" ").replace(char::is_control, "")
-}
-
-fn kill(child: &Child) {
-    // It may have ended by itself.
-    _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
 }
 
 fn not_started(command: &Command, place: &str, error: &io::Error) -> Error {

@@ -14,6 +14,7 @@ use super::error::Mismatch;
 use super::{Error, Result};
 use crate::derivation::{Pin, PinHasher};
 use crate::limit;
+use crate::store::{Scratch, Staged, Store};
 use crate::tree::File;
 use crate::watch::Watch;
 
@@ -57,7 +58,7 @@ pub struct Arrived {
     pub pin: Pin,
     pub media_type: Option<String>,
     /// What keeps `path` there.
-    keeper: Option<Box<dyn Send>>,
+    _scratch: Option<Scratch>,
 }
 
 impl Receiver {
@@ -104,7 +105,7 @@ impl Receiver {
             file,
             pin: self.sha2.finish().finish(),
             media_type: None,
-            keeper: None,
+            _scratch: None,
         }
     }
 }
@@ -116,13 +117,11 @@ pub fn next_piece(file: &std::fs::File) -> io::Result<Option<Bytes>> {
 }
 
 impl Arrived {
-    pub fn kept_by(self, keeper: impl Send + 'static) -> Self {
-        Self { keeper: Some(Box::new(keeper)), ..self }
+    pub fn kept_by(self, scratch: Scratch) -> Self {
+        Self { _scratch: Some(scratch), ..self }
     }
 
-    pub fn stage(self, store: &crate::store::Store) -> Result<crate::store::Staged> {
-        // The run's end removes the scratch.
-        std::mem::forget(self.keeper);
+    pub fn stage(self, store: &Store) -> Result<Staged> {
         Ok(store.adopt_file(&self.path, self.file)?)
     }
 

@@ -6,7 +6,7 @@
 use std::fs::TryLockError;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use fs_err as fs;
@@ -22,8 +22,11 @@ impl Shelf {
     /// Waits until nobody else has it. `key` is hashed, so it may hold credentials.
     pub fn take(store: &Store, kind: &str, key: &str, watch: &Watch) -> Result<Self> {
         let path = Self::place(store, kind, key);
+        fs::create_dir_all(store.downloads_dir())?;
         loop {
-            let dir = match fs::create_dir_all(&path).and_then(|()| fs::File::open(&path)) {
+            watch.check()?;
+            fs::create_dir(&path).or_else(|it| if it.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(it) })?;
+            let dir = match fs::File::open(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 opened => opened?,
             };
@@ -44,7 +47,7 @@ impl Shelf {
     }
 
     /// For a look that makes nothing and waits for nobody.
-    pub fn place(store: &Store, kind: &str, key: &str) -> std::path::PathBuf {
+    pub fn place(store: &Store, kind: &str, key: &str) -> PathBuf {
         store.downloads_dir().join(format!("{kind}-{}", Hash::of(key.as_bytes()).short()))
     }
 

@@ -33,7 +33,10 @@ impl Fetcher<'_> {
         let mut places = self.configured_places(file);
         if places.is_empty() {
             let host = self.host_mirror(&file.archive, watch);
-            places.extend(host.map(|mirror| Place::Apt(format!("{}/{}", mirror.trim_end_matches('/'), file.path))));
+            places.extend(host.map(|mirror| match Place::under(mirror, &file.path) {
+                local if mirror.starts_with("file:") => local,
+                _ => Place::Apt(format!("{}/{}", mirror.trim_end_matches('/'), file.path)),
+            }));
         }
         places.extend(self.snapshot(&file.archive, &file.snapshot).map(|base| Place::under(&base, &file.path)));
         places
