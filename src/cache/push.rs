@@ -38,7 +38,7 @@ impl std::ops::AddAssign for Pushed {
 
 pub struct Pusher {
     cache: Box<dyn Backend>,
-    key: SecretKey,
+    key: Option<SecretKey>,
     /// Held through a push, so that two neither send the same chunk nor double the memory.
     known: Mutex<Known>,
 }
@@ -66,12 +66,17 @@ fn unless_damaged<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
 impl Pusher {
     /// Fails if the cache cannot be written to, so that nobody builds for hours to learn it.
     pub fn new(url: &str, key: SecretKey, watch: &Watch) -> Result<Self> {
+        Ok(Self { key: Some(key), ..Self::unsigned(url, watch)? })
+    }
+
+    /// For objects alone, which their hashes vouch for.
+    pub fn unsigned(url: &str, watch: &Watch) -> Result<Self> {
         let cache = backend::open(url, Role::Writer, &Client::new())?;
         cache.write(format::PROBE, b"probe\n".into(), watch)?;
         // A pusher need not have the right to delete.
         _ = cache.delete(format::PROBE, watch);
         let fence = Fence::read(&*cache, watch)?;
-        Ok(Self { cache, key, known: Mutex::new(Known { fence, ..Known::default() }) })
+        Ok(Self { cache, key: None, known: Mutex::new(Known { fence, ..Known::default() }) })
     }
 
     /// Pushes the objects with their closures, and then the records. Only those that were built here are signed.
@@ -82,7 +87,9 @@ impl Pusher {
         loop {
             let mut push = Push { cache: &*self.cache, known: &mut known, store, watch };
             pushed += push.objects(&closure)?;
-            pushed += push.records(records, &self.key)?;
+            if let Some(key) = &self.key {
+                pushed += push.records(records, key)?;
+            }
             let fence = Fence::when_down(&*self.cache, watch)?;
             if fence == known.fence {
                 return Ok(pushed);
