@@ -110,7 +110,10 @@ fn link(args: &Args, cx: &Context, Realised { graph, steps, objects, outcome }: 
             [] => object.clone(),
             _ => cx.progress("merging the closure", |watch| realise::prefix(store, &[object.hash], watch))?,
         };
-        let downloads = step.map(|step| outcome.downloads(graph, step)).unwrap_or_default();
+        let downloads = match step {
+            Some(step) => outcome.downloads(graph, *step),
+            None => store.downloads_of(&object.hash)?,
+        };
         store.add_link(link.as_ref(), &merged, &[object.hash], &downloads)?;
     }
     Ok(())

@@ -62,7 +62,7 @@ pub struct Input {
 }
 
 /// What an input is for. The role is hashed, and the input's name is not.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Role {
     /// The file that is unpacked.
     Archive,
