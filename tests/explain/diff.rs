@@ -82,8 +82,9 @@ fn sections_and_members_are_named() {
 #[test]
 fn markdown_counts_20128_files_and_fits_in_a_comment() {
     let s = Space::new();
-    sh(s.dir(), "mkdir old new; (cd old; seq 20128 | split -a4 -l1); (cd new; seq 2 20129 | split -a4 -l1)");
-    store_both(&s);
+    let side = |name, first: u32| build(name, &format!("cd $out; seq {first} {} | split -a4 -l1", first + 20_127), "");
+    s.recipe_with(&["split"], side("a", 1) + &side("b", 2));
+    s.drv("realise a b --no-link").ok();
     let comment = s.drv("diff a b --format markdown").ok().stdout;
     assert!(comment.starts_with("**20,128 files differ: 20,128 changed.**\n"));
     assert_eq!(comment.matches("| changed |").count(), 50);

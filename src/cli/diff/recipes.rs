@@ -10,6 +10,7 @@ use super::{Args, Format};
 use crate::cli::markup::{Code, count, number, some_of};
 use crate::cli::why::causes::{Account, first_lines, headline, kind_words, verb};
 use crate::cli::{Context, Result, output};
+use crate::derivation::{Action, Local};
 use crate::realise::explain::{self, Run, Side, Vertex};
 
 /// Whether they differ.
@@ -22,6 +23,8 @@ pub fn compare(places: [PathBuf; 2], args: &Args, cx: &Context) -> Result<bool> 
         Ok((Run::unbegun(&graph), graph))
     });
     let (old, new) = (old?, new?);
+    let in_memory = |step| matches!(&new.1[step].action, Action::Local(Local { embedded: Some(_), .. }));
+    let is_manifest: Vec<_> = new.1.steps().map(in_memory).collect();
     let sides = [&old, &new].map(|(run, graph)| Side { run, graph: Some(graph) });
     let [old, new] = sides.map(|side| &side.run.outline.vertices[..]);
     let [old_names, new_names] = [old, new].map(|vertices| declared(vertices).collect::<HashMap<_, _>>());
@@ -32,7 +35,9 @@ pub fn compare(places: [PathBuf; 2], args: &Args, cx: &Context) -> Result<bool> 
     }
 
     let pairs: Vec<_> = declared(new).filter_map(|(name, index)| Some([*old_names.get(name)?, index])).collect();
-    let causes = explain::causes(store, sides, &pairs)?;
+    // A manifest is also a derivation. That it differs is no news, unless something is built from it.
+    let listed = pairs.iter().copied().filter(|&[_, index]| !is_manifest[index]);
+    let causes = explain::causes(store, sides, &listed.collect::<Vec<_>>())?;
     let mut affected = vec![false; new.len()];
     causes.iter().flat_map(|cause| &cause.vertices).for_each(|&vertex| affected[vertex] = true);
     for (index, vertex) in new.iter().enumerate() {

@@ -42,11 +42,8 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let mut entries: Vec<_> =
         journals.iter().flat_map(|journal| journal.runs.iter().map(move |entry| (&journal.project, entry))).collect();
     entries.sort_by_key(|(_, entry)| Reverse(entry.started));
-    let asked_for = |run: &Run, name: &str| {
-        targets(run).any(|target| target.strip_suffix(name).is_some_and(|rest| rest.is_empty() || rest.ends_with('/')))
-    };
-    let mut runs = (entries.iter().filter_map(|(project, entry)| store.past_run(project, &entry.run).transpose()))
-        .filter(|run| run.as_ref().ok().zip(args.name.as_ref()).is_none_or(|(run, name)| asked_for(run, name)));
+    let runs = entries.iter().filter_map(|(project, entry)| store.past_run(project, &entry.run).transpose());
+    let mut runs = runs.filter(|run| run.as_ref().map_or(true, |run| is_wanted(run, args.name.as_deref())));
     if args.list {
         return list(runs.map(|run| Ok(run?)), cx);
     }
@@ -70,6 +67,12 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     }
     fs_err::write(&args.output, page)?;
     out!("{}", args.output.display())
+}
+
+/// A run that only found its names present is remembered for `why`, and has nothing to report.
+fn is_wanted(run: &Run, name: Option<&str>) -> bool {
+    let is_asked_for = |name| targets(run).any(|target| target == name || target.ends_with(&format!("/{name}")));
+    run.traces.iter().any(|trace| trace.span.is_some() || trace.error.is_some()) && name.is_none_or(is_asked_for)
 }
 
 fn targets(run: &Run) -> impl ExactSizeIterator<Item = &str> {

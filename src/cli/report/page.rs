@@ -80,7 +80,7 @@ impl<'a> Page<'a> {
             (
                 "Peak memory",
                 hungriest.map_or("–".into(), |index| show_size(traces[index].peak_memory)),
-                hungriest.map_or("no build ran".into(), |index| self.link(index)),
+                hungriest.map_or("not measured".into(), |index| self.link(index)),
             ),
             ("Results", show_size(made.filter_map(|trace| trace.size).sum()), "before sharing".into()),
         ];

@@ -86,7 +86,7 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
         ("failed", "Failed", page.run.having(State::Failed)),
         ("all", "All", traces.len()),
     ] {
-        if steps > 0 {
+        if steps > 0 && (filter != "all" || (0..steps).any(is_minor)) {
             f.write_str(&choice("only", filter, &format!("{title} <small>{}</small>", number(steps))))?;
         }
     }

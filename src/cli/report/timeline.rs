@@ -33,7 +33,8 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
 
     write!(f, "<div class=\"timeline\">")?;
     for tick in ticks(total) {
-        write!(f, "<i style=\"left:{}\">{}</i>", percent(tick.as_secs_f64(), total.as_secs_f64()), brief(tick))?;
+        let label = humantime::format_duration(tick);
+        write!(f, "<i style=\"left:{}\">{label}</i>", percent(tick.as_secs_f64(), total.as_secs_f64()))?;
     }
     for lane in lanes {
         write!(f, "<div class=\"lane\">")?;

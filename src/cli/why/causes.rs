@@ -120,9 +120,14 @@ impl Account<'_> {
 
     pub fn text(&self, limit: usize) -> String {
         let (mut text, shown) = (String::new(), &self.causes[..self.causes.len().min(limit)]);
+        let mut was_brief = false;
         for (position, cause) in shown.iter().enumerate() {
-            _ = writeln!(text, "\n{} {}", style(headline(&cause.change)).bold(), Plain(&self.places(cause)));
-            write_diff(&mut text, &evidence(&cause.change));
+            let evidence = evidence(&cause.change);
+            // Causes of one line each stand close together.
+            let gap =
+                if std::mem::replace(&mut was_brief, evidence.is_empty()) && evidence.is_empty() { "" } else { "\n" };
+            _ = writeln!(text, "{gap}{} {}", style(headline(&cause.change)).bold(), Plain(&self.places(cause)));
+            write_diff(&mut text, &evidence);
             // Causes in a row that lie in one step share their chain.
             let chain = self.chain(cause.vertices[0]);
             if !chain.is_empty() && shown.get(position + 1).is_none_or(|next| self.chain(next.vertices[0]) != chain) {
@@ -135,6 +140,7 @@ impl Account<'_> {
                     links.splice(between.clone(), [format!("… {} …", count(between.len(), "step"))]);
                 }
                 _ = writeln!(text, "  {}", links.join(" → "));
+                was_brief = false;
             }
         }
         if let more @ 1.. = self.causes.len() - shown.len() {

@@ -63,10 +63,11 @@ pub struct Cause {
 
 /// What differs between the old and the new vertex of each pair, and in all that they need.
 pub fn causes(store: &Store, sides: [Side; 2], pairs: &[[usize; 2]]) -> Result<Vec<Cause>> {
-    let mut walk = Walk { store, sides, pending: VecDeque::new(), seen: HashSet::new(), found: Vec::new(), read: 0 };
-    pairs.iter().for_each(|&pair| walk.enter(pair, None));
-    while let Some((pair, patch)) = walk.pending.pop_front() {
-        walk.compare(pair, patch)?;
+    let (pending, seen, found) = Default::default();
+    let mut walk = Walk { store, sides, patches: inputs::patches(sides[1].outline()), pending, seen, found, read: 0 };
+    pairs.iter().for_each(|&pair| walk.enter(pair));
+    while let Some(pair) = walk.pending.pop_front() {
+        walk.compare(pair)?;
     }
     let (mut causes, mut places) = (Vec::<Cause>::new(), HashMap::<_, usize>::new());
     for (change, vertex) in walk.found {
@@ -86,8 +87,8 @@ pub fn causes(store: &Store, sides: [Side; 2], pairs: &[[usize; 2]]) -> Result<V
 struct Walk<'a> {
     store: &'a Store,
     sides: [Side<'a>; 2],
-    /// Pairs to compare, each with the name of the patch that it is, if it is one.
-    pending: VecDeque<([usize; 2], Option<&'a str>)>,
+    patches: HashMap<usize, &'a str>,
+    pending: VecDeque<[usize; 2]>,
     seen: HashSet<[usize; 2]>,
     found: Vec<(Change, usize)>,
     read: usize,
@@ -103,22 +104,24 @@ impl<'a> Walk<'a> {
         old.id.is_some() && old.id == new.id
     }
 
-    fn enter(&mut self, pair: [usize; 2], patch: Option<&'a str>) {
+    fn enter(&mut self, pair: [usize; 2]) {
         let objects = [0, 1].map(|side| self.sides[side].run.traces[pair[side]].object);
         let other_object = matches!(objects, [Some(old), Some(new)] if old != new);
         if (other_object || !self.same_id(pair)) && self.seen.insert(pair) {
-            self.pending.push_back((pair, patch));
+            self.pending.push_back(pair);
         }
     }
 
-    fn compare(&mut self, pair: [usize; 2], patch: Option<&'a str>) -> Result<()> {
+    fn compare(&mut self, pair: [usize; 2]) -> Result<()> {
         let traces = [0, 1].map(|side| &self.sides[side].run.traces[pair[side]]);
         if self.same_id(pair) && traces[0].key == traces[1].key {
             let objects = traces.map(|trace| trace.object.map(|object| object.short()));
             self.found.push((Change::new(Kind::Result, &self.vertices(pair)[1].name, objects), pair[1]));
             return Ok(());
         }
-        let [(old, old_uses), (new, new_uses)] = [0, 1].map(|side| inputs::of(self.sides[side].outline(), pair[side]));
+        let [old, new] = self.vertices(pair);
+        let view = if old.kind == new.kind { inputs::of } else { inputs::of_source };
+        let [(old, old_uses), (new, new_uses)] = [0, 1].map(|side| view(self.sides[side].outline(), pair[side]));
         let (own, vertices) = ([old, new], self.vertices([old, new]));
         if vertices.iter().any(|vertex| vertex.shape.is_none()) {
             // Two that both lack their entry cannot be told apart, and are not said to differ.
@@ -127,7 +130,7 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         if vertices.iter().all(|vertex| vertex.kind == "path") {
-            self.files(own, patch)?;
+            self.files(own)?;
         } else if vertices[0].kind != vertices[1].kind {
             let from = vertices.map(|vertex| Some(described(vertex)));
             self.note(new, Change::new(Kind::Input, &self.vertices(pair)[1].name, from));
@@ -136,7 +139,7 @@ impl<'a> Walk<'a> {
             self.inputs([patches(old_uses), patches(new_uses)], pair[1]);
             return Ok(());
         } else {
-            self.attributes(own, patch);
+            self.attributes(own);
         }
         self.inputs([old_uses, new_uses], pair[1]);
         Ok(())
@@ -149,7 +152,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn attributes(&mut self, pair: [usize; 2], patch: Option<&str>) {
+    fn attributes(&mut self, pair: [usize; 2]) {
         let vertices = self.vertices(pair);
         let [Some(old), Some(new)] = vertices.map(|vertex| vertex.shape.as_ref()) else { return };
         let versions = [old, new].map(|shape| Some(shape.version.to_string()));
@@ -161,7 +164,8 @@ impl<'a> Walk<'a> {
                 (Some(pin), Some(release)) if moved => Some(format!("{key} {pin} ({release})")),
                 (pin, _) => pin.map(|pin| format!("{key} {pin}")),
             });
-            let (kind, what) = patch.map_or((Kind::Pin, &*vertices[1].name), |name| (Kind::Patch, name));
+            let (kind, what) =
+                self.patches.get(&pair[1]).map_or((Kind::Pin, &*vertices[1].name), |&name| (Kind::Patch, name));
             self.note(pair[1], Change::new(kind, what, pins));
         }
         // A set's names and paths are told with its inputs.
@@ -175,9 +179,10 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn files(&mut self, pair: [usize; 2], patch: Option<&str>) -> Result<()> {
+    fn files(&mut self, pair: [usize; 2]) -> Result<()> {
         let (sides, store, vertices) = (self.sides, self.store, self.vertices(pair));
-        let (root, kind) = (vertices[1].place().unwrap_or_default(), patch.map_or(Kind::File, |_| Kind::Patch));
+        let (root, kind) =
+            (vertices[1].place().unwrap_or_default(), self.patches.get(&pair[1]).map_or(Kind::File, |_| Kind::Patch));
         let (Some(old), Some(new)) = (sides[0].tree(store, pair[0])?, sides[1].tree(store, pair[1])?) else {
             let hashes = vertices.map(|vertex| vertex.text("tree_hash"));
             self.note(pair[1], Change::new(kind, root.display().to_string(), hashes));
@@ -229,13 +234,13 @@ impl<'a> Walk<'a> {
                 Change::new(kind, name, versions)
             }
             (Group::Patch, [Some(old), Some(new)]) => {
-                self.enter([old.index, new.index], Some(name).filter(|_| new.is_whole()));
+                self.enter([old.index, new.index]);
                 let renamed = old.name != new.name;
                 Change::new(kind, name, [old, new].map(|used| Some(if renamed { used.name } else { used.path })))
             }
             (Group::Patch, _) => Change::new(kind, name, uses.map(|used| used.map(|_| name))),
             (_, [Some(old), Some(new)]) if old.name == new.name || self.same_id([old.index, new.index]) => {
-                return self.enter([old.index, new.index], None);
+                return self.enter([old.index, new.index]);
             }
             _ => Change::new(kind, if kind == Kind::Toolchain { "" } else { role }, uses.map(|used| Some(used?.name))),
         };

@@ -51,22 +51,24 @@ pub struct Use<'a> {
     pub vertex: &'a Vertex,
 }
 
-impl Use<'_> {
-    /// Whether the vertex is the patch or its series, and not some tree that happens to hold it.
-    pub fn is_whole(&self) -> bool {
-        matches!(self.path, "." | "series")
-    }
+/// The vertices that are a patch or a series of them, and not some tree that happens to hold one, with their names.
+pub fn patches(outline: &Outline) -> HashMap<usize, &str> {
+    let uses = (0..outline.vertices.len()).flat_map(|user| direct(outline, user));
+    uses.filter(|used| matches!(used.path, "." | "series")).map(|used| (used.index, used.name)).collect()
 }
 
 /// The vertex that holds a step's attributes, and the step's inputs.
-///
-/// A source with patches is three steps, and without them one. They are taken as one here, so that the first patch
-/// added is just that.
 pub fn of(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
+    (index, direct(outline, index).collect())
+}
+
+/// The same, but the three steps of a source with patches are taken as one. Without patches it is one, and so the first
+/// patch added is told as just that.
+pub fn of_source(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
     let top = &outline.vertices[index];
     let parts = top.input("base").zip(top.input("patches"));
     let Some((base, set)) = parts.filter(|&(_, set)| outline.vertices[set].kind == "patches") else {
-        return (index, direct(outline, index).collect());
+        return of(outline, index);
     };
     let own = direct(outline, index).filter(|used| !matches!(used.group, Group::One("base" | "patches")));
     (base, own.chain(direct(outline, base)).chain(direct(outline, set)).collect())

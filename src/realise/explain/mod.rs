@@ -11,6 +11,8 @@ mod local;
 mod outline;
 mod run;
 mod suspects;
+#[cfg(test)]
+mod tests;
 
 pub use causes::{Cause, Change, Kind, causes};
 pub use inspect::{Detail, Inspection, Parts, describe, inspect};
