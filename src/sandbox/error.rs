@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::{env, fs, io};
+use std::{env, fmt, fs, io};
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
@@ -27,8 +27,6 @@ pub enum Error {
     Strays { out: String, files: Vec<PathBuf> },
     #[error("the script removed or replaced `{}`, which must stay a directory", .0.display())]
     OutReplaced(PathBuf),
-    #[error("`{0}` cannot be a prefix")]
-    Prefix(String),
     #[error("`{}` lies on a file system mounted `noexec`, where no toolchain can run", .0.display())]
     NoExec(PathBuf),
     #[error(transparent)]
@@ -54,9 +52,6 @@ impl Error {
             Self::OutOfMemory { .. } => "lower `-j`, or state the build's `memory` or `memory_per_job` in its recipe",
             Self::Strays { .. } => "configure with `$prefix` and install with `DESTDIR=\"$destdir\"`, or delete them",
             Self::OutReplaced(_) => "write the results into `$out`",
-            Self::Prefix(_) => {
-                "use an absolute path outside `/in`, `/out`, `/proc`, `/dev` and `/drv`, like `/opt/rocm`"
-            }
             Self::NoExec(_) => "put the store on another file system, with `--store` or `DRV_STORE`",
             Self::Failed { .. } | Self::Lost | Self::Interrupted | Self::Io(_) => return None,
         };
@@ -111,7 +106,6 @@ pub enum Stage {
 
 /// A system call that failed in a helper process.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("the sandbox cannot {step}: {}", Errno::from_raw(*.errno).desc())]
 pub struct Refusal {
     stage: Stage,
     step: String,
@@ -125,6 +119,18 @@ impl Stage {
             let errno = error.into().raw_os_error().unwrap_or(Errno::EINVAL as i32);
             Refusal { stage: self, step: step.to_string(), errno }
         }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let subject = if matches!(self.stage, Stage::Command | Stage::Directory) { "" } else { "the sandbox " };
+        let cause = match (self.stage, Errno::from_raw(self.errno)) {
+            // The usual words for this speak of a disk.
+            (Stage::Namespaces, Errno::ENOSPC) => "the kernel allows no more",
+            (_, errno) => errno.desc(),
+        };
+        write!(f, "{subject}cannot {}: {cause}", self.step)
     }
 }
 

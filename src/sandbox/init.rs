@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpgrp, setsid, tcsetpgrp};
+use nix::unistd::{Pid, getpgrp, setpgid, tcsetpgrp};
 
 use super::error::{Refusal, Stage};
 use super::spec::{BUILD, JOBSERVER_FDS, JOBSERVER_FIFO};
@@ -25,8 +26,11 @@ const SAMPLE_MILLISECONDS: u8 = 100;
 
 /// `drv` becomes readable when drv hangs up or dies.
 pub fn run(request: &Request, stdio: &[OwnedFd], drv: BorrowedFd) -> Result<Report, Refusal> {
+    if request.terminal == Terminal::Detached {
+        leave_terminal().map_err(Stage::Namespaces.to("leave the terminal"))?;
+    }
     mounts::enter(&request.layout)?;
-    give_up_privileges(request.terminal).map_err(Stage::Namespaces.to("drop its capabilities"))?;
+    give_up_privileges().map_err(Stage::Namespaces.to("drop its capabilities"))?;
     let Some(program) = request.command.first() else { return Ok(Report::Ended { wait_status: 0, peak_memory: 0 }) };
     let how = if request.shuffle { " under `ptrace`" } else { "" };
     let command = start(request, stdio).map_err(Stage::Start.to(format!("run `{}`{how}", program.display())))?;
@@ -36,11 +40,20 @@ pub fn run(request: &Request, stdio: &[OwnedFd], drv: BorrowedFd) -> Result<Repo
     report
 }
 
-fn give_up_privileges(terminal: Terminal) -> nix::Result<()> {
+/// Not `setsid`: most kernels schedule each session as a group of its own, where drv's `nice` value would not count.
+fn leave_terminal() -> io::Result<()> {
+    // A signal to the command's own group must not reach the launcher.
+    setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+    // The build's `/dev/tty` is this very node, so what cannot be opened here cannot be opened there.
+    let Ok(terminal) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty") else {
+        return Ok(());
+    };
+    // SAFETY: the call takes no argument.
+    Ok(Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) }).map(drop)?)
+}
+
+fn give_up_privileges() -> nix::Result<()> {
     const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
-    if terminal == Terminal::Detached {
-        setsid()?;
-    }
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     prctl::set_name(c"init")?;
     // Keeps the command out of `/proc/1`, which leads to the host's files and to drv's socket.

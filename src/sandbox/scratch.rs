@@ -15,7 +15,6 @@ use crate::watch::Watch;
 
 /// Leaves alone what is there already, so that a failed build's directory can be entered again.
 pub fn lay_out(spec: &Spec, watch: &Watch) -> Result<()> {
-    spec.check_prefix()?;
     // Other users must not reach what a build makes, set-id programs least of all.
     set_mode(&spec.scratch, 0o700)?;
     let out = spec.out_inside();

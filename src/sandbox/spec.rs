@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use super::layout::{Access, Content, Layout};
 use super::wire::{Request, Terminal};
-use super::{Error, Result, Slots};
+use super::{Result, Slots};
 use crate::derivation::Jobserver;
 use crate::tree::EPOCH;
 
@@ -78,14 +78,6 @@ impl Spec {
 
     pub(super) fn jobserver_kind(&self) -> Jobserver {
         self.jobserver.as_ref().map_or(Jobserver::None, |(_, kind)| *kind)
-    }
-
-    pub(super) fn check_prefix(&self) -> Result<()> {
-        let prefix = Path::new(&self.prefix);
-        let taken = ["/in", DESTDIR, "/proc", "/dev", "/drv"].iter().any(|path| prefix.starts_with(path))
-            || [BUILD, "/tmp"].iter().any(|path| prefix == Path::new(path));
-        let plain = prefix.is_absolute() && prefix.components().all(|part| part != Component::ParentDir);
-        if plain && !taken { Ok(()) } else { Err(Error::Prefix(self.prefix.clone())) }
     }
 
     /// The request that runs the script. The scratch directory must have been laid out.

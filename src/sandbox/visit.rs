@@ -175,6 +175,13 @@ fn become_command(layout: &Layout, drv: Pid, command: &mut Command) -> Result<In
     prctl::set_pdeathsig(Signal::SIGKILL)
         .and_then(|()| if Pid::parent() == drv { Ok(()) } else { Err(Errno::ESRCH) })
         .map_err(Stage::Namespaces.to("tie the command to drv"))?;
-    let error = command.exec();
-    Err(Stage::Command.to(format!("run `{}`", command.get_program().display()))(error))
+    let (error, program) = (command.exec(), Path::new(command.get_program()));
+    // A directory on `PATH` that the user may not search makes a missing program look like a forbidden one.
+    let error = if is_absent(program) { Errno::ENOENT.into() } else { error };
+    Err(Stage::Command.to(format!("run `{}`", program.display()))(error))
+}
+
+fn is_absent(program: &Path) -> bool {
+    let directories = env::var_os("PATH").unwrap_or_default();
+    program.components().count() == 1 && !env::split_paths(&directories).any(|dir| dir.join(program).exists())
 }

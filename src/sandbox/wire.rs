@@ -31,7 +31,7 @@ pub struct Request {
 /// How the command stands to the terminal that drv runs on.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Terminal {
-    /// In a session of its own, with no way to reach it.
+    /// In a process group of its own, with no way to reach it.
     Detached,
     /// In drv's process group, like any command of a pipeline.
     Shared,

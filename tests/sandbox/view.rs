@@ -81,15 +81,12 @@ print(multiprocessing.Pool(2).map(abs, [-1, -2]))' > "$out/said"'''"#,
 }
 
 #[test]
-fn the_prefix_may_be_the_toolchains_own_root() {
+fn a_prefix_hides_the_toolchains_files_unless_the_shell_is_among_them() {
     as_each_user(|s| {
-        s.write("derivations/dep/bin/extra", "from the dependency");
-        for (prefix, listed) in [("/usr/local", "/usr/local/bin/extra"), ("/", "/bin/extra")] {
-            let keys = format!("prefix = '{prefix}'\ndeps = ['dep']\n[source.dep]\npath = 'dep'");
-            assert_eq!(said(s, &keys, &format!("cat {listed}")), "from the dependency");
-        }
-        declare(s, "prefix = '/proc/x'", "");
-        s.drv("realise a").fails().says("`/proc/x` cannot be a prefix");
+        s.write("derivations/dep/extra", "");
+        let keys = |prefix| format!("prefix = '{prefix}'\ndeps = ['dep']\n[source.dep]\npath = 'dep'");
+        assert_eq!(said(s, &keys("/bin"), "ls /bin/extra /bin/cat"), "/bin/cat\n/bin/extra\n");
+        assert_eq!(said(s, &keys("/bin/cat"), "ls /bin/cat"), "extra\n");
     });
 }
 
@@ -107,5 +104,7 @@ fn a_toolchain_with_no_shell_is_named_as_the_cause() {
     let s = Space::new();
     s.write("derivations/bare/file", "");
     s.recipe("source.bare.path = 'bare'\nbuild.a = { toolchain = 'bare', script = 'true' }");
-    s.drv("realise a").fails().says("cannot run `/bin/sh`").says("the toolchain lacks");
+    s.drv("realise a").fails().says("the toolchain `bare` has no `/bin/sh`");
+    sh(s.dir(), "mkdir derivations/bare/bin; cp /bin/sh derivations/bare/bin");
+    s.drv("realise a").fails().says("cannot run `/bin/sh`").says("dynamic loader");
 }

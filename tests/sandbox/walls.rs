@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 
 use super::{as_each_user, declare, said};
 use crate::support::*;
+use crate::using::Terminal;
 
 #[test]
 fn the_hosts_files_and_processes_are_out_of_sight() {
@@ -45,6 +46,17 @@ fn a_server_on_the_hosts_loopback_is_out_of_reach() {
         assert_eq!(said(s, "", "grep -o '[a-z0-9]*:' /proc/net/dev"), "lo:\n");
     });
     assert_eq!(server.requests().len(), 1);
+}
+
+#[test]
+fn the_terminal_and_drvs_helpers_are_out_of_reach_within_drvs_session() {
+    as_each_user(|s| {
+        // A session whose leader is outside shows as 0. In one of its own, a build would escape drv's `nice` value.
+        let script = "trap '' TERM; kill 0; cut -d ' ' -f 6,7 /proc/self/stat; ! sh -c 'echo > /dev/tty'";
+        declare(s, "", script);
+        assert!(Terminal::start(s.drv("realise a")).expect("/objects/").wait().success());
+        assert_eq!(s.read("result/said"), "0 0\n");
+    });
 }
 
 #[test]

@@ -4,7 +4,8 @@ mod build_shell;
 mod run;
 mod terminal;
 
-use terminal::{CTRL_C, CTRL_Z, Terminal};
+pub use terminal::Terminal;
+use terminal::{CTRL_C, CTRL_Z};
 
 use crate::sandbox::{is_running, long_nap};
 use crate::support::wait_until;

@@ -42,7 +42,7 @@ fn the_closure_is_at_its_prefix_for_that_process_only() {
         assert_eq!(s.drv("run greeter -- greet").ok().stdout, "hello\n");
         assert_eq!(s.drv("run elsewhere -- cat /no/such/place/file").ok().stdout, "there\n");
         assert_eq!(s.drv("run all --prefix /srv/x -- cat /srv/x/words").ok().stdout, "hello\n");
-        s.drv("run greeter -- touch /opt/rocm/words").fails().says("Read-only");
+        s.drv("run greeter -- chmod u+w /opt/rocm/words").fails().says("Read-only");
         assert!(!["/opt/rocm/words", "/no/such", "/srv/x"].iter().any(|path| Path::new(path).exists()));
         assert!(!s.path("result").exists());
     });
