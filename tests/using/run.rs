@@ -107,7 +107,7 @@ fn the_toolchain_can_take_the_place_of_the_hosts_programs() {
 fn arguments_input_and_exit_codes_pass_through() {
     let s = space();
     let mut command = s.drv("run words -- sh -c 'cat; printf [%s] \"$@\"; exit 42' sh 'a b' '' --json").command();
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(b"input").unwrap();
     let output = Output::of(child);
     assert_eq!((output.stdout.as_str(), output.status.code()), ("input[a b][][--json]", Some(42)));
