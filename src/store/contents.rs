@@ -38,6 +38,10 @@ impl Contents {
         });
     }
 
+    pub(super) fn has(&self, file: &File) -> bool {
+        self.places.contains_key(file)
+    }
+
     /// The `nth` inode that holds exactly this file.
     pub fn path(&self, file: &File, nth: usize) -> Option<PathBuf> {
         let (root, paths) = self.places.get(file)?;

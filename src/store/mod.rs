@@ -23,6 +23,7 @@ mod error;
 mod folder;
 mod gc;
 pub mod history;
+mod import;
 mod index;
 mod lay_out;
 mod lock;
@@ -63,6 +64,7 @@ use crate::tree::Hash;
 use index::Index;
 use lock::Fixed;
 
+/// Raised with every migration and every change of layout.
 const FORMAT: u32 = 1;
 const DIRECTORIES: [&str; 12] = [
     "objects",

@@ -30,18 +30,18 @@ impl Store {
         self.dir.join(format!("files/{}/{}{}", &name[..1], &name[1..], if file.executable { "x" } else { "" }))
     }
 
-    /// Makes `target` a link to the store's copy of `file`. False if there is no sound one, or it is at the link limit.
-    pub(super) fn link_from_pool(&self, file: &File, target: &Path, watch: &Watch) -> io::Result<bool> {
+    /// Makes `target` a link to the store's copy of `file`, and fails if that is not sound.
+    pub(super) fn link_from_pool(&self, file: &File, target: &Path, watch: &Watch) -> io::Result<()> {
         // Linking first pins the inode, so that the one checked is the one used.
-        if std::fs::hard_link(self.pool_path(file), target).is_err() {
-            return Ok(false);
+        let at = At::whole(target);
+        at.link_to(&self.pool_path(file))?;
+        if disk::looks_stored(&at.stat()?, file)
+            && disk::hash_file(at, file.size, watch).is_ok_and(|it| it == file.hash)
+        {
+            return Ok(());
         }
-        let sound = disk::looks_stored(&At::whole(target).stat()?, file)
-            && disk::hash_file(At::whole(target), file.size, watch).is_ok_and(|hash| hash == file.hash);
-        if !sound {
-            fs::remove_file(target)?;
-        }
-        Ok(sound)
+        at.unlink()?;
+        Err(ErrorKind::InvalidData.into())
     }
 
     /// Each new file either joins the pool or gives way to its equal there.
@@ -59,7 +59,7 @@ impl Store {
         match linked {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 let scratch = self.scratch_path()?;
-                if self.link_from_pool(file, scratch.path(), &Watch::default())? {
+                if self.link_from_pool(file, scratch.path(), &Watch::default()).is_ok() {
                     return fs::rename(scratch.path(), path);
                 }
                 fs::hard_link(path, scratch.path())?;

@@ -66,8 +66,6 @@ impl Store {
         });
         match sound {
             Err(error) if error.is_index_broken() => {}
-            // The `format` file is the judge of what is newer, so an index that alone says so was scrambled.
-            Err(Error::Newer { .. }) if super::prepare(dir).is_ok() => {}
             sound => return sound.map(|()| false),
         }
         let _alone = Lock::try_exclusive(dir, Fixed::Presence)?.ok_or(Error::InUse)?;

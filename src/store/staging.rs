@@ -9,10 +9,9 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::contents::{below, open_checked};
-use super::folder::{At, BATCH};
+use super::folder::BATCH;
 use super::lay_out::{Supply, lay_out};
-use super::{Contents, Error, Object, Result, Scratch, Store, disk, scan};
-use crate::derivation::Local;
+use super::{Contents, Object, Result, Scratch, Store, disk, scan};
 use crate::limit;
 use crate::tree::{File, Hash, Node, Sink, Source, TreePath};
 use crate::watch::Watch;
@@ -23,7 +22,7 @@ pub struct Staging<'a> {
     store: &'a Store,
     watch: Watch,
     root: Scratch,
-    bases: Contents,
+    pub(super) bases: Contents,
     written: Mutex<Written>,
 }
 
@@ -35,6 +34,8 @@ struct Written {
     by_hash: HashMap<Hash, PathBuf>,
     /// The files that were linked from the pool.
     pooled: HashSet<File>,
+    /// Those, and the ones that some thread has begun to link.
+    claimed: HashSet<File>,
     bytes: u64,
     /// Some write failed, and what it left must not become part of the object.
     spoiled: bool,
@@ -116,32 +117,6 @@ impl Store {
         })?;
         Ok(Staged::new(path, tree, |_| false))
     }
-
-    /// Copies in a user's files, which must still be what was scanned.
-    pub fn import(&self, local: &Local, watch: &Watch) -> Result<Staged> {
-        let staging = self.staging(watch)?;
-        limit::UNPACKED_SIZE.check(local.tree.totals().bytes)?;
-        watch.begin(0, local.tree.totals().bytes);
-        local.tree.files().par_iter().enumerate().try_for_each(|(nth, (path, file))| -> Result<()> {
-            if staging.reuse(path, file)? {
-                watch.advance(file.size);
-                return Ok(());
-            }
-            let origin = below(&local.path, path);
-            // The user may name a single file through a symlink.
-            let origin = if path.is_root() && local.embedded.is_none() { fs::canonicalize(origin)? } else { origin };
-            let copy = staging.create(path, |target| match &local.embedded {
-                Some(contents) => disk::fill(target, file.executable, &mut &contents[nth][..]),
-                None => disk::copy(target, file.executable, At::whole(&origin), file.size, watch),
-            });
-            match copy {
-                Ok(copy) if copy == *file => Ok(()),
-                Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
-                _ => Err(Error::Changed(origin)),
-            }
-        })?;
-        staging.finish(local.tree.clone())
-    }
 }
 
 impl Staging<'_> {
@@ -159,15 +134,16 @@ impl Staging<'_> {
         if file.size == 0 || self.store.pool_path(file).symlink_metadata().is_err() {
             return Ok(false);
         }
-        let link = self.store.scratch_path()?;
-        if !self.store.link_from_pool(file, link.path(), &self.watch)? {
+        // Only one of two racing threads may link it, or two paths would be one inode.
+        if !self.written.lock().claimed.insert(*file) {
             return Ok(false);
         }
-        // Only one of two racing threads may keep its link, or two paths would be one inode.
-        if self.written.lock().pooled.insert(*file) {
-            let (place, ()) = self.place(path, |target| fs::hard_link(link.path(), target))?;
-            self.note(path, place, *file)?;
-        }
+        let Ok((aside, ())) = self.place(path, |target| self.store.link_from_pool(file, target, &self.watch)) else {
+            self.written.lock().spoiled = true;
+            return Ok(false);
+        };
+        self.note(path, aside, *file)?;
+        self.written.lock().pooled.insert(*file);
         Ok(true)
     }
 
@@ -186,7 +162,7 @@ impl Staging<'_> {
         Ok((Some(aside), created))
     }
 
-    fn create(&self, path: &TreePath, fill: impl FnOnce(fs::File) -> io::Result<File>) -> io::Result<File> {
+    pub(super) fn create(&self, path: &TreePath, fill: impl FnOnce(fs::File) -> io::Result<File>) -> io::Result<File> {
         let filled = self
             .place(path, |target| fs::File::create_new(target))
             .and_then(|(aside, target)| Ok((aside, fill(target)?)));
@@ -214,7 +190,7 @@ impl Staging<'_> {
         limit::ENTRIES.check(totals.entries)?;
         limit::UNPACKED_SIZE.check(totals.bytes)?;
         let written = self.written.into_inner();
-        let shared = |file: &File| written.pooled.contains(file) || self.bases.path(file, 0).is_some();
+        let shared = |file: &File| written.pooled.contains(file) || self.bases.has(file);
 
         let in_listing = |(path, file): (&TreePath, &File)| tree.get(path).and_then(Node::as_file) == Some(file);
         let in_place = !written.spoiled && written.aside.is_empty() && written.in_place.iter().all(in_listing);

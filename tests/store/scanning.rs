@@ -63,3 +63,19 @@ fn a_tree_as_deep_as_the_limit_is_stored_and_a_deeper_one_refused() {
     s.drv("realise a").fails().says("the depth of a path");
     assert_sound_and_collectable(&s);
 }
+
+#[test]
+fn an_edit_to_a_large_checkout_links_the_rest_from_its_last_copy_unless_that_was_edited() {
+    let s = Space::new();
+    sources(&s, &["a"]);
+    (0..1000).for_each(|nth| _ = s.write(format!("sources/a/{nth}"), format!("{}", nth % 500)));
+    let first = realise(&s);
+    s.write("sources/a/0", "edited");
+    let second = realise(&s);
+    let inode = |object: &Path, name| object.join(name).metadata().unwrap().ino();
+    assert_eq!(["1", "501"].map(|name| inode(&first, name)), ["1", "501"].map(|name| inode(&second, name)));
+
+    sh(&second, "chmod u+w 1; echo oops > 1");
+    s.write("sources/a/0", "edited again");
+    sh(realise(&s), &format!("diff -r . {}", s.path("sources/a").display()));
+}

@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
-use rusqlite::{Connection, ToSql, Transaction, TransactionBehavior};
+use rusqlite::{Connection, ToSql, Transaction, TransactionBehavior, ffi};
 
 use super::lock::{Fixed, Lock};
 use super::{Error, Result, remove_tree};
@@ -41,9 +41,9 @@ impl Index {
         let found = db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?;
         let known = MIGRATIONS.len() as u32;
         if found != known {
-            let Some(pending) = MIGRATIONS.get(found as usize..) else {
-                return Err(Error::Newer { dir: store.into(), found, known });
-            };
+            // A new migration comes with a new `format`, so a newer store was refused before this.
+            let pending =
+                MIGRATIONS.get(found as usize..).ok_or_else(|| broken(format!("it has the version {found}")))?;
             db.pragma_update(None, "journal_mode", "wal")?;
             let transaction = db.transaction()?;
             pending.iter().try_for_each(|migration| transaction.execute_batch(migration))?;
@@ -101,6 +101,10 @@ impl Index {
         db.pragma_update(None, "synchronous", "NORMAL")?;
         Ok(result?)
     }
+}
+
+fn broken(fault: String) -> Error {
+    rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_CORRUPT), Some(fault)).into()
 }
 
 fn commit<T>(db: &mut Connection, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> rusqlite::Result<T> {

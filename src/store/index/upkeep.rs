@@ -4,7 +4,7 @@ use rusqlite::{Connection, params};
 
 use super::objects::span;
 use super::records::put_record;
-use super::{Index, Row};
+use super::{Index, Row, broken};
 use crate::store::object::Short;
 use crate::store::{Record, Result};
 use crate::tree::Hash;
@@ -79,12 +79,7 @@ impl Index {
 
     /// Reads every page, and fails as a query on a broken one would.
     pub fn check_integrity(&self) -> Result<()> {
-        match self.query("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))?.pop() {
-            Some(verdict) if verdict == "ok" => Ok(()),
-            fault => {
-                Err(rusqlite::Error::SqliteFailure(rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT), fault)
-                    .into())
-            }
-        }
+        let verdict = self.query("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))?.concat();
+        if verdict == "ok" { Ok(()) } else { Err(broken(verdict)) }
     }
 }

@@ -5,7 +5,7 @@ mod stamps;
 
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
@@ -19,7 +19,7 @@ use crate::watch::Watch;
 /// What differs between reading a stored object, a build's output and a user's checkout.
 pub(super) trait Policy: Sync {
     /// What a directory passes down to its entries.
-    type Scope: Sync + Default;
+    type Scope: Send + Sync + Default;
 
     /// Whether a directory goes too when all its entries are left out.
     const PRUNES: bool = false;
@@ -60,12 +60,40 @@ struct Scan<'a, P> {
     entries: AtomicU64,
 }
 
+/// A directory that has been listed.
+struct Visited<Scope> {
+    path: PathBuf,
+    scope: Scope,
+    was_empty: bool,
+    leaves: Vec<(Name, Node)>,
+    dirs: Vec<Name>,
+}
+
+/// Level by level, since recursion through a thread pool takes more stack than the deepest tree leaves.
 pub(super) fn scan<P: Policy>(path: &Path, policy: &P, watch: &Watch) -> Result<Node> {
     let scan = Scan { policy, watch, entries: AtomicU64::new(0) };
-    match At::whole(path).stat()?.kind {
-        Kind::Dir => Ok(scan.dir(path, &P::Scope::default(), 1)?.unwrap_or_default().into()),
-        _ => scan.leaf(At::whole(path)),
+    if At::whole(path).stat()?.kind != Kind::Dir {
+        return scan.leaf(At::whole(path));
     }
+    let (mut levels, mut level) = (Vec::new(), vec![scan.visit(path.into(), &P::Scope::default(), 1)?]);
+    while !level.is_empty() {
+        let pending: Vec<_> = level.iter().flat_map(|above| above.dirs.iter().map(move |name| (above, name))).collect();
+        let depth = levels.len() as u64 + 2;
+        let below =
+            pending.par_iter().map(|(above, name)| scan.visit(above.path.join(name.as_path()), &above.scope, depth));
+        let below = below.collect::<Result<_>>()?;
+        levels.push(std::mem::replace(&mut level, below));
+    }
+    // Each level's trees, in the order in which the level above named them. `None` is pruned.
+    let mut trees = Vec::<Option<Dir>>::new();
+    for level in levels.into_iter().rev() {
+        let mut below = std::mem::take(&mut trees).into_iter();
+        for Visited { was_empty, mut leaves, dirs, .. } in level {
+            leaves.extend(dirs.into_iter().zip(&mut below).filter_map(|(name, dir)| Some((name, dir?.into()))));
+            trees.push((was_empty || !(P::PRUNES && leaves.is_empty())).then(|| leaves.into_iter().collect()));
+        }
+    }
+    Ok(trees.pop().flatten().unwrap_or_default().into())
 }
 
 impl<P: Policy> Scan<'_, P> {
@@ -86,34 +114,24 @@ impl<P: Policy> Scan<'_, P> {
         }
     }
 
-    /// `None` if it is pruned. `depth` is that of its entries.
-    fn dir(&self, path: &Path, above: &P::Scope, depth: u64) -> Result<Option<Dir>> {
+    /// `depth` is that of its entries.
+    fn visit(&self, path: PathBuf, above: &P::Scope, depth: u64) -> Result<Visited<P::Scope>> {
+        self.watch.check()?;
+        self.policy.open(&path)?;
         let name = |entry: &Entry| Name::new(entry.name.as_os_str().as_bytes());
-        self.policy.open(path)?;
-        let found = folder::listed(path, |folder, mut entries| -> Result<_> {
-            if entries.is_empty() {
-                return Ok(None);
-            }
+        folder::listed(&path, |folder, mut entries| {
+            let was_empty = entries.is_empty();
             let scope = self.policy.select(folder, &mut entries, above)?;
-            limit::PATH_DEPTH.check(depth)?;
+            limit::PATH_DEPTH.check(if entries.is_empty() { 0 } else { depth })?;
             limit::ENTRIES.check(self.entries.fetch_add(entries.len() as u64, Relaxed) + entries.len() as u64)?;
             let (dirs, leaves): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.kind == Kind::Dir);
             let leaves = leaves.par_iter().map(|entry| Ok((name(entry)?, self.leaf(folder.at(&entry.name))?)));
-            Ok(Some((scope, dirs, leaves.collect::<Result<Vec<_>>>()?)))
-        })?;
-        let Some((scope, dirs, mut children)) = found else { return Ok(Some(Dir::default())) };
-        let below = |entry: &Entry| self.dir(&path.join(&entry.name), &scope, depth + 1);
-        let below = match &dirs[..] {
-            // The parallel iterator's frames would make a long chain of directories cost much stack.
-            [only] => vec![below(only)?],
-            many => many.par_iter().map(below).collect::<Result<_>>()?,
-        };
-        for (entry, dir) in dirs.iter().zip(below) {
-            if let Some(dir) = dir {
-                children.push((name(entry)?, dir.into()));
-            }
-        }
-        Ok((!(P::PRUNES && children.is_empty())).then(|| children.into_iter().collect()))
+            let mut leaves = leaves.collect::<Result<Vec<_>>>()?;
+            // Here it is done on all cores.
+            leaves.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            let dirs = dirs.iter().map(name).collect::<std::result::Result<_, _>>()?;
+            Ok(Visited { path: path.clone(), scope, was_empty, leaves, dirs })
+        })
     }
 }
 
