@@ -90,20 +90,24 @@ impl Lock {
     }
 }
 
-fn byte_of(hash: &[u8]) -> i64 {
+/// Keys and entries lie apart, because a pull takes an object's hash as its key and then commits that object.
+const KEYS: i64 = 1 << 56;
+const ENTRIES: i64 = 1 << 57;
+
+fn byte_of(range: i64, hash: &[u8]) -> i64 {
     let leading = hash.iter().take(7).fold(0, |sum, &byte| sum << 8 | i64::from(byte));
-    leading | 1 << 56
+    range | leading
 }
 
 impl Store {
     /// Waits until nobody else is running the derivation with this record key.
     pub fn lock_key(&self, key: &Hash, watch: &Watch) -> Result<Lock> {
-        Lock::wait_for(&self.dir, byte_of(&key.0), "waiting for another run of the same derivation", watch)
+        Lock::wait_for(&self.dir, byte_of(KEYS, &key.0), "waiting for another run of the same derivation", watch)
     }
 
     /// `None` while that derivation runs.
     pub(super) fn try_lock_key(&self, key: &Short) -> Result<Option<Lock>> {
-        Ok(Lock::try_take(&self.dir, byte_of(key))?)
+        Ok(Lock::try_take(&self.dir, byte_of(KEYS, key))?)
     }
 
     pub(super) fn lock_collector(&self, watch: &Watch) -> Result<Lock> {
@@ -116,6 +120,6 @@ impl Store {
     }
 
     pub(super) fn lock_short(&self, hash: &Short) -> Result<Lock> {
-        Ok(Lock::take(&self.dir, byte_of(hash), libc::F_WRLCK)?)
+        Ok(Lock::take(&self.dir, byte_of(ENTRIES, hash), libc::F_WRLCK)?)
     }
 }
