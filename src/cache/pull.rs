@@ -84,7 +84,8 @@ impl Caches {
     }
 
     fn pull_one(&self, pull: &Pull) -> Result<bool> {
-        let _lock = pull.store.lock_key(&pull.hash, pull.watch)?;
+        // Not the object's own hash, which the store locks while it commits.
+        let _lock = pull.store.lock_key(&Hash::tagged("drv pull", &pull.hash), pull.watch)?;
         if let Some(object) = pull.store.object(&pull.hash)? {
             return pull.pin.map_or(Ok(true), |pin| meets(&object.path, pin, pull.watch));
         }
