@@ -21,13 +21,19 @@ const SMALL: usize = 256 << 10;
 /// FastCDC's least, normal and greatest size. The mean is near 700 KiB, where zstd loses about 5% to one long stream.
 const SIZES: [usize; 3] = [256 << 10, 512 << 10, 2 << 20];
 
+type Files = Vec<(TreePath, File)>;
+
 /// The files whose bytes, end to end, are an object's contents.
 pub fn files_in_order(tree: &Node) -> Vec<(TreePath, File)> {
+    files_and_repeats(tree).0
+}
+
+/// Beside those, the files that add no bytes: copies and empty ones.
+fn files_and_repeats(tree: &Node) -> (Files, Files) {
     let mut seen = HashSet::from([(Hash::of(b""), 0)]);
-    let mut files = tree.files();
-    files.retain(|(_, file)| seen.insert((file.hash, file.size)));
+    let (mut files, repeats): (Files, _) = tree.files().into_iter().partition(|(_, it)| seen.insert((it.hash, it.size)));
     files.sort_by_key(|(_, file)| file.size >= SMALL as u64);
-    files
+    (files, repeats)
 }
 
 /// One chunk with the whole files that it holds, or one file with the chunks that it is cut into.
@@ -127,21 +133,28 @@ pub struct Material {
     root: PathBuf,
     tree: Hash,
     listing: Vec<u8>,
-    pub files: Vec<(TreePath, File)>,
+    pub files: Files,
+    repeats: Files,
 }
 
 impl Material {
     pub fn load(store: &Store, object: &Object) -> Result<Self> {
         let tree = store.listing(&object.hash)?;
+        let (files, repeats) = files_and_repeats(&tree);
         Ok(Self {
             root: object.path.clone(),
             tree: tree.hash(),
             listing: tree.to_listing(),
-            files: files_in_order(&tree),
+            files, repeats,
         })
     }
 
     pub fn cut(&self, watch: &Watch) -> Result<Cut> {
+        self.repeats.par_iter().try_for_each(|(path, file)| -> Result<()> {
+            let path = path_in(&self.root, path);
+            let hash = blake3::Hasher::new().update_reader(watch.stoppable(open(&path)?))?.finalize();
+            if file.hash == hash.into() { Ok(()) } else { Err(store::Error::Damaged(path).into()) }
+        })?;
         let contents = groups(&self.files).into_par_iter().with_max_len(1).map(|group| match group {
             [(path, file)] if file.size >= SMALL as u64 => {
                 let path = path_in(&self.root, path);

@@ -118,8 +118,8 @@ fn a_pinned_download_outlives_its_upstream() {
     fs::remove_file(file).unwrap();
     realise(&alice.reader(), "app --set word=two").fails();
     assert_eq!(alice.push("app --downloads")["objects"], 1);
-    let built = miss(&alice.reader(), "--set word=two");
-    assert_eq!(fs::read_to_string(built.path().join("x")).unwrap(), "two text\n");
+    let bob = alice.reader();
+    assert_eq!(fs::read_to_string(miss(&bob, "--set word=two").path().join("x")).unwrap(), "two text\n");
 }
 
 #[test]

@@ -115,10 +115,12 @@ impl Site {
 
     async fn send(&self, request: Request<Incoming>, key: &str) -> Result<Response> {
         let mut file = ServeFile::new(self.root.join(key)).with_buf_chunk_size(READ_AT_ONCE);
+        let response = match file.try_call(request).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(plain(StatusCode::NOT_FOUND)),
+            response => response?,
+        };
         // Not for ever, even for a pack: a push may have mended it.
-        let is_lasting = key.starts_with(PACKS);
-        let response = file.try_call(request).await?;
-        let lifetime = if is_lasting && response.status().is_success() { "max-age=86400" } else { "no-store" };
+        let lifetime = if key.starts_with(PACKS) && response.status().is_success() { "max-age=86400" } else { "no-store" };
         Ok(([(CACHE_CONTROL, lifetime)], response).into_response())
     }
 
