@@ -31,7 +31,8 @@ pub fn files_in_order(tree: &Node) -> Vec<(TreePath, File)> {
 /// Beside those, the files that add no bytes: copies and empty ones.
 fn files_and_repeats(tree: &Node) -> (Files, Files) {
     let mut seen = HashSet::from([(Hash::of(b""), 0)]);
-    let (mut files, repeats): (Files, _) = tree.files().into_iter().partition(|(_, it)| seen.insert((it.hash, it.size)));
+    let (mut files, repeats): (Files, _) =
+        tree.files().into_iter().partition(|(_, it)| seen.insert((it.hash, it.size)));
     files.sort_by_key(|(_, file)| file.size >= SMALL as u64);
     (files, repeats)
 }
@@ -141,12 +142,7 @@ impl Material {
     pub fn load(store: &Store, object: &Object) -> Result<Self> {
         let tree = store.listing(&object.hash)?;
         let (files, repeats) = files_and_repeats(&tree);
-        Ok(Self {
-            root: object.path.clone(),
-            tree: tree.hash(),
-            listing: tree.to_listing(),
-            files, repeats,
-        })
+        Ok(Self { root: object.path.clone(), tree: tree.hash(), listing: tree.to_listing(), files, repeats })
     }
 
     pub fn cut(&self, watch: &Watch) -> Result<Cut> {

@@ -1,5 +1,8 @@
 //! One builds, and the others download.
 
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
 use super::servers::*;
 use super::*;
 
@@ -41,12 +44,12 @@ fn a_dry_run_tells_downloads_with_their_sizes_from_builds() {
 fn realise_pushes_each_result_while_the_rest_builds() {
     let recipe = format!("{RECIPE}\n[build.last]\ntemplate = 'sh'\ndeps = ['app']\nscript = 'sleep 1000'");
     let alice = Member::with("alice", &recipe);
-    let mut run = alice.drv(format!("realise last --push {} --key key", alice.cache())).spawn();
+    let mut command = alice.drv(format!("realise last --push {} --key key", alice.cache())).command();
+    let mut run = Daemon(command.process_group(0).stderr(Stdio::null()).spawn().unwrap());
     let bob = alice.reader();
     wait_until(|| alice.cached("objects").len() >= 3 && !would_build(&bob));
-    assert!(run.try_wait().unwrap().is_none());
-    run.kill().unwrap();
-    run.wait().unwrap();
+    assert!(run.0.try_wait().unwrap().is_none());
+    drop(run);
     pull(&bob, "app");
 }
 

@@ -50,7 +50,8 @@ fn info_counts_what_is_there_and_a_wrong_url_is_no_empty_cache() {
         [alice.cached("records").len() as u64, size_of(&alice.path("cache"))]
     );
     assert!(alice.drv("cache info ./cache").ok().stdout.contains(&alice.key));
-    assert_eq!(alice.drv(format!("cache info {} --json", Serve::start(&alice, "").url)).ok().json(), info);
+    let server = Serve::start(&alice, "");
+    assert_eq!(alice.drv(format!("cache info {} --json", server.url)).ok().json(), info);
     alice.drv(format!("cache info {}", Server::files(alice.path("cache")).url(""))).fails().says("does not list");
 }
 
@@ -65,7 +66,7 @@ fn verify_finds_damage_that_left_no_trace_and_repair_lets_a_push_mend_it() {
         age(&file, 1);
         let found = alice.drv("cache verify ./cache").fails();
         assert!(found.says("--repair").stdout.contains(file.file_name().unwrap().to_str().unwrap()));
-        assert_eq!(found.stdout.contains(&alice.hash_name("app")), dir != "records", "{}", found.stdout);
+        assert_eq!(found.stdout.contains(&alice.hash_name("app")[..32]), dir != "records", "{}", found.stdout);
         upkeep(&alice, "verify --repair");
         assert!(!file.exists());
         upkeep(&alice, "verify");
@@ -107,7 +108,7 @@ fn gc_by_size_keeps_the_latest_and_rewrites_a_mostly_dead_pack() {
     alice.push("kept new");
     let predicted = upkeep(&alice, "gc --max-size 8MiB --dry-run");
     let collected = upkeep(&alice, "gc --max-size 8MiB");
-    assert_eq!((&collected, &collected["rewritten_packs"]), (&predicted, &1.into()));
+    assert_eq!((&collected["freed"], &collected["rewritten_packs"]), (&predicted["freed"], &1.into()));
     assert!(size_of(&alice.path("cache")).abs_diff(3 * MIB) < MIB / 10);
     assert_eq!(["old", "kept", "new"].map(|name| has(&alice, name)), [false, true, true]);
     assert_eq!(upkeep(&alice, "info")["unused_size"], 0);

@@ -108,6 +108,7 @@ impl Server {
     }
 }
 
+#[expect(deprecated, reason = "the provider is the one that `http::install_crypto` chose")]
 fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     let bad = |path: &Path, why: &str| Error::Tls(format!("`{}` {why}", path.display()));
     let certificates: Vec<_> = CertificateDer::pem_slice_iter(&fs::read(chain)?).map_while(|it| it.ok()).collect();

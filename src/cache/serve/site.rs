@@ -120,7 +120,8 @@ impl Site {
             response => response?,
         };
         // Not for ever, even for a pack: a push may have mended it.
-        let lifetime = if key.starts_with(PACKS) && response.status().is_success() { "max-age=86400" } else { "no-store" };
+        let lifetime =
+            if key.starts_with(PACKS) && response.status().is_success() { "max-age=86400" } else { "no-store" };
         Ok(([(CACHE_CONTROL, lifetime)], response).into_response())
     }
 
