@@ -28,11 +28,12 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drv unkeep rocm")]
 pub struct UnkeepArgs {
-    /// A name, for all that is kept under it; a store path, for that one; or a result link's path, which is removed
+    /// A name, for all that is kept under it; a store path or a result link, for that one. A link whose target is not
+    /// kept is removed
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
 
-    /// Keeps are found without the recipes, but a script may give `keep` and `unkeep` the same flags.
+    // Keeps are found without the recipes, but a script may give `keep` and `unkeep` the same flags.
     #[command(flatten)]
     _recipes: RecipeFlags,
 }

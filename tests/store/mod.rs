@@ -91,8 +91,9 @@ fn rot(path: &Path) {
 fn assert_sound_and_collectable(s: &Space) {
     let report = s.drv("verify --json").ok().json();
     assert_eq!(report["broken_roots"], serde_json::json!([]));
-    for root in s.drv("roots --json").ok().json().as_array().unwrap() {
-        s.drv("unkeep").arg(root["name"].as_str().unwrap()).command().output().unwrap();
+    // Keeps first, because a link's path stands for the keep of its target, if there is one.
+    while let Some(root) = s.drv("roots --json").ok().json().as_array().unwrap().last() {
+        s.drv("unkeep").arg(root["name"].as_str().unwrap()).ok();
     }
     s.drv("gc").ok();
     let litter = "find objects listings attachments roots logs downloads scans failed damaged runs -mindepth 1; find files -type f";
