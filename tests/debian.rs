@@ -41,7 +41,8 @@ fn archive(s: &Space) -> Server {
         sums() { echo " $(sha256sum < $1 | cut -c-64) $(wc -c < $1) $2"; }
         deb() {
             mkdir -p $1/DEBIAN $1/usr/share; echo $2 > $1/usr/share/$1; file=pool/main/$1_${2#*:}_amd64.deb
-            printf "Package: $1\nVersion: $2\nArchitecture: amd64\nMaintainer: a <a@b>\nDescription: d\n${3-}" > $1/DEBIAN/control
+            printf "Package: $1\nVersion: $2\nArchitecture: amd64\nMaintainer: a <a@b>\nDescription: d\n${3-}" \
+                > $1/DEBIAN/control
             chmod -R go+rX,go-w $1; dpkg-deb -Zgzip -b $1 www/debian/$file >&2; set -- $1 $(sums www/debian/$file $file)
             cat $1/DEBIAN/control; printf 'Filename: %s\nSize: %s\nSHA256: %s\n\n' $4 $3 $2
         }
@@ -52,8 +53,10 @@ fn archive(s: &Space) -> Server {
         { printf 'Package: hello\nBinary: hello\nVersion: 3:1-1\nDirectory: pool/main\nChecksums-Sha256:\n'
           sums www/debian/pool/main/hello_1.orig.tar.gz hello_1.orig.tar.gz; } > $dist/main/source/Sources
         trap 'gpgconf --kill gpg-agent' EXIT
-        gpg -q --batch --passphrase '' --quick-generate-key archive ed25519 sign never; gpg --export > etc/trusted.gpg.d/a.gpg
-        cd $dist; { printf 'Codename: bookworm\nDate: %s\nArchitectures: amd64\nComponents: main\nSHA256:\n' "$(date -Ru)"
+        gpg -q --batch --passphrase '' --quick-generate-key archive ed25519 sign never
+        gpg --export > etc/trusted.gpg.d/a.gpg
+        cd $dist
+        { printf 'Codename: bookworm\nDate: %s\nArchitectures: amd64\nComponents: main\nSHA256:\n' "$(date -Ru)"
           for index in main/*/*; do sums $index $index; done; } | gpg --clearsign > InRelease
         chmod -R a+rX "$OLDPWD/www" "$OLDPWD/etc""#,
     );

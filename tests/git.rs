@@ -8,11 +8,13 @@ use crate::support::*;
 
 /// Runs `script` with none of the tester's own settings. `save` commits all and prints the commit.
 fn git(s: &Space, script: &str) -> String {
-    let setup = "export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_AUTHOR_NAME=a GIT_COMMITTER_NAME=a EMAIL=a@b
+    let setup = "export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
+        export GIT_AUTHOR_NAME=a GIT_COMMITTER_NAME=a EMAIL=a@b
         new() { git init -q -b main \"$@\"; cd \"$1\"; }
         save() { git add -A; git commit -qm x; git rev-parse HEAD; }
         link() { mkdir -p $1; git update-index --add --cacheinfo 160000,$2,$1; }
-        declare_at() { git config -f .gitmodules submodule.$1.path $1; git config -f .gitmodules submodule.$1.url $2; }";
+        note() { git config -f .gitmodules submodule.$1 $2; }
+        declare_at() { note $1.path $1; note $1.url $2; }";
     sh(s.dir(), &format!("{setup}\n{script}")).trim().into()
 }
 
@@ -93,10 +95,14 @@ fn a_private_repository_is_reached_as_the_users_git_would_and_never_by_a_prompt(
 #[test]
 fn a_commit_on_no_tip_is_found_by_ever_deeper_fetches() {
     let s = Space::new();
-    let revs = git(&s, "new r; echo oldest > x; save
-        for n in $(seq 110); do git commit -q --allow-empty -m $n; done; echo recent > x; save; echo tip > x; save > /dev/null
-        git checkout -q --detach; echo review > x; save; git commit -q --allow-empty -m y; git update-ref refs/pull/1/head HEAD
-        git checkout -q main");
+    let revs = git(
+        &s,
+        "new r; echo oldest > x; save
+        for n in $(seq 110); do git commit -q --allow-empty -m $n; done
+        echo recent > x; save; echo tip > x; save > /dev/null
+        git checkout -q --detach; echo review > x; save; git commit -q --allow-empty -m y
+        git update-ref refs/pull/1/head HEAD; git checkout -q main",
+    );
     let revs: Vec<_> = revs.lines().collect();
     let server = smart_server(&s, None);
     for (rev, text) in [(revs[1], "recent\n"), (revs[0], "oldest\n"), (revs[2], "review\n")] {
@@ -140,7 +146,7 @@ fn nested(s: &Space) -> String {
         mid=$(new other/mid.git; echo mid > m; link leaf $leaf; declare_at leaf ../leaf.git; save)
         new org/top.git; link lib/mid $mid; declare_at lib/mid ../../other/mid.git
         link scp $leaf; declare_at scp me@forge.invalid:other/leaf.git
-        link private $leaf; declare_at private ../gone.git; git config -f .gitmodules submodule.private.update none
+        link private $leaf; declare_at private ../gone.git; note private.update none
         declare_at stale ../gone.git; link stray $leaf; save",
     )
 }

@@ -19,10 +19,15 @@ fn blob(s: &Space, media_type: &str, bytes: impl AsRef<[u8]>) -> Value {
 /// Writes an OCI layout, and gives the digest of its index. The upper layer's opaque whiteouts follow a new file and
 /// sit over a symlink.
 fn layout(s: &Space) -> String {
-    sh(s.dir(), "mkdir -p 0/etc 0/dir 0/kept 1/etc 1/dir 1/link; echo low | tee 0/etc/gone 0/dir/old 0/kept/x; ln -s kept 0/link
+    sh(
+        s.dir(),
+        "mkdir -p 0/etc 0/dir 0/kept 1/etc 1/dir 1/link
+        echo low | tee 0/etc/gone 0/dir/old 0/kept/x; ln -s kept 0/link
         echo new > 1/dir/new; touch 1/etc/.wh.gone 1/dir/.wh..wh..opq 1/link/.wh..wh..opq
-        tar cf 0.tar -C 0 .; tar cf 1.tar -C 1 --no-recursion dir/new dir/.wh..wh..opq etc/.wh.gone link link/.wh..wh..opq
-        gzip -k 0.tar 1.tar");
+        tar cf 0.tar -C 0 .
+        tar cf 1.tar -C 1 --no-recursion dir/new dir/.wh..wh..opq etc/.wh.gone link link/.wh..wh..opq
+        gzip -k 0.tar 1.tar",
+    );
     let read = |name: String| std::fs::read(s.path(name)).unwrap();
     let manifests = [("arm64", 1), ("amd64", 2)].map(|(cpu, count)| {
         let layer = |n| blob(s, "application/vnd.oci.image.layer.v1.tar+gzip", read(format!("{n}.tar.gz")));
@@ -157,7 +162,8 @@ fn token_authentication_takes_a_password_or_an_identity_token() {
         s.dir(),
         r#"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=i -keyout key -out cert
         b() { basenc --base64url -w0 | tr -d =; }
-        signed=$(printf '{"alg":"RS256","x5c":["%s"]}' $(openssl x509 -in cert -outform der | base64 -w0) | b).$(b < claims)
+        chain=$(openssl x509 -in cert -outform der | base64 -w0)
+        signed=$(printf '{"alg":"RS256","x5c":["%s"]}' $chain | b).$(b < claims)
         printf %s.%s $signed $(printf %s $signed | openssl dgst -sha256 -sign key | b)"#,
     );
     let issuer = Server::start(move |request, stream| {

@@ -1,4 +1,4 @@
-//! `--mirror`: folders, which are searched by hash whatever their files are called, and servers, which are asked by name.
+//! `--mirror`: folders, which are searched by hash whatever their files are called, and servers, asked by name.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;

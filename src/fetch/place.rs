@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use super::error::Misses;
-use super::receive::{Arrived, Receiver, next_piece};
+use super::receive::{Arrived, Receiver, pieces};
 use super::{Error, Fetcher, Result};
 use crate::derivation::Pin;
 use crate::http::{Cause, redact};
@@ -131,8 +131,8 @@ impl Fetcher<'_> {
         let scratch = self.store.scratch()?;
         let mut receiver = Receiver::open(&scratch.path().join("bytes"), pin, watch)?;
         watch.begin(0, metadata.len());
-        while let Some(piece) = next_piece(&origin).map_err(unreadable)? {
-            receiver.add(&piece, watch)?;
+        for piece in pieces(&origin) {
+            receiver.add(&piece.map_err(unreadable)?, watch)?;
         }
         Ok(receiver.finish().kept_by(scratch))
     }

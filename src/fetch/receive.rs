@@ -2,6 +2,7 @@
 //!
 //! SHA-2 cannot be split, and is the slowest part. It gets a thread of its own, and so does BLAKE3.
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
@@ -71,9 +72,9 @@ impl Receiver {
             blake3: Lane::start(blake3::Hasher::new())?,
         };
         let earlier = fs::File::open(path)?;
-        while let Some(piece) = next_piece(earlier.file())? {
+        for piece in pieces(earlier.file()) {
             watch.check()?;
-            receiver.hash(&piece)?;
+            receiver.hash(&piece?)?;
         }
         Ok(receiver)
     }
@@ -110,10 +111,20 @@ impl Receiver {
     }
 }
 
-/// It takes the standard library's file, which alone reads into memory that was not cleared first.
-pub fn next_piece(file: &std::fs::File) -> io::Result<Option<Bytes>> {
-    let mut piece = Vec::with_capacity(PIECE);
-    Ok((file.take(PIECE as u64).read_to_end(&mut piece)? > 0).then(|| piece.into()))
+/// A file in pieces, whose memory is used again once the hashers must be done with it: fresh pages cost as much as the
+/// read. It takes the standard library's file, which alone reads into memory that was not cleared first.
+pub fn pieces(file: &std::fs::File) -> impl Iterator<Item = io::Result<Bytes>> {
+    let mut lent = VecDeque::<Bytes>::new();
+    std::iter::from_fn(move || {
+        let returned = if lent.len() > BACKLOG + 1 { lent.pop_front() } else { None };
+        let mut piece = returned.map_or_else(|| Vec::with_capacity(PIECE), Vec::from);
+        piece.clear();
+        match file.take(PIECE as u64).read_to_end(&mut piece) {
+            Ok(0) => None,
+            Ok(_) => Some(Ok(lent.push_back_mut(piece.into()).clone())),
+            Err(error) => Some(Err(error)),
+        }
+    })
 }
 
 impl Arrived {

@@ -1,4 +1,4 @@
-//! A directory under the store's `downloads/`, for work that outlives a run: half a download, apt's lists, git's objects.
+//! A directory under the store's `downloads/`, for work that outlives a run: half a file, apt's lists, git's objects.
 //!
 //! Each is only a cache. It is in use while its directory is locked, and its time is that of its last use; `gc` may
 //! take any that it can lock.

@@ -78,6 +78,15 @@ fn both_hashes_must_be_met() {
 }
 
 #[test]
+fn a_file_larger_than_all_the_buffers_arrives_whole() {
+    let s = Space::new();
+    sh(s.dir(), "seq 2000000 > large");
+    pin(&s, &[format!("file://{}", s.path("large").display())], s.read("large"));
+    assert!(s.read(s.drv("realise a").ok().path()) == s.read("large"));
+    s.drv("verify").ok();
+}
+
+#[test]
 fn the_next_url_follows_any_failure_and_an_error_lists_them_all() {
     let (gone, wrong) = (Server::start(|_, stream| reply(stream, 404, &[], "")), serving("other"));
     let mut urls = vec![gone.url("a"), "file:///dev/zero".into(), "file:///no/such".into(), wrong.url("a")];

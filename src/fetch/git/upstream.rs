@@ -55,7 +55,7 @@ pub fn fetch(repository: &Repository, patience: Patience, offline: bool, may_be_
     // Servers word their refusals as they like, so any that answers at all is asked for more.
     let has_stalled = refusal.to_string().contains(program::STALLED);
     if !matches!(refusal, Error::Miss { .. }) || has_stalled || remote.ask(&["ls-remote"], &["HEAD"]).is_err() {
-        let hint = "drv fetches as your own `git` does, but cannot prompt; check that `git ls-remote URL` works with no question";
+        let hint = "drv uses your own `git`, but cannot prompt; check that `git ls-remote URL` works with no question";
         return Err(refusal.with_hint(hint));
     }
     // A server that speaks only plain HTTP has no shallow fetch at all.
