@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Codec;
 use super::intake::threads;
 
-const ZSTD_LEVEL: i32 = 6;
+const ZSTD_LEVEL: i32 = zstd::DEFAULT_COMPRESSION_LEVEL;
 /// Takes about 65 MB a thread, where xz's default takes 165.
 const XZ_PRESET: u32 = 3;
 const XZ_MOST_THREADS: usize = 6;

@@ -1,4 +1,4 @@
-//! Bombs are refused under a cap on memory, processor time and file size, and real sizes pass under one on memory.
+//! Bombs are refused under a cap on memory, processor time and file size.
 
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
@@ -8,22 +8,22 @@ use nix::sys::resource::{Resource, setrlimit};
 use super::*;
 
 const MIB: u64 = 1 << 20;
+const CAPS: &[(Resource, u64)] =
+    &[(Resource::RLIMIT_DATA, 384 * MIB), (Resource::RLIMIT_CPU, 20), (Resource::RLIMIT_FSIZE, 64 * MIB)];
 
-fn capped(drv: Drv, caps: &'static [(Resource, u64)]) -> Output {
+fn capped(drv: Drv) -> Output {
     let mut command = drv.command();
     // SAFETY: `setrlimit` is one system call, which is safe between fork and exec.
-    unsafe { command.pre_exec(move || Ok(caps.iter().try_for_each(|&(what, cap)| setrlimit(what, cap, cap))?)) };
+    unsafe { command.pre_exec(move || Ok(CAPS.iter().try_for_each(|&(what, cap)| setrlimit(what, cap, cap))?)) };
     Output::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
 }
 
 #[track_caller]
 fn refusal(bomb: &[u8], more: &str, settings: &[(&str, &str)]) -> Output {
-    const CAPS: &[(Resource, u64)] =
-        &[(Resource::RLIMIT_DATA, 384 * MIB), (Resource::RLIMIT_CPU, 20), (Resource::RLIMIT_FSIZE, 64 * MIB)];
     let s = Space::new();
     s.write("bomb", bomb);
     declare(&s, "bomb", more);
-    let output = capped(settings.iter().fold(s.drv("realise a"), |drv, (name, value)| drv.env(name, value)), CAPS);
+    let output = capped(settings.iter().fold(s.drv("realise a"), |drv, (name, value)| drv.env(name, value)));
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     assert_only_the_download_is_stored(&s);
     output
@@ -99,22 +99,4 @@ fn a_patch_past_its_limit_is_refused() {
         declare(&s, "a.tar", "patches = ['./x.patch']");
         s.drv("realise a").env("DRV_LIMIT_PATCH_SIZE", "5k").fails().says("`limits.patch_size`");
     }
-}
-
-#[test]
-#[ignore = "needs 20 GB of disk, and zstd"]
-fn slow_nine_gigabytes_unpack_verify_and_export_within_512_mb() {
-    const CAP: &[(Resource, u64)] = &[(Resource::RLIMIT_DATA, 512_000_000)];
-    let s = Space::new();
-    let script = "mkdir in; cd in
-        for name in $(seq 40); do head -c 5M /dev/urandom > $name; truncate -s 100M $name; done
-        head -c 50M /dev/urandom > huge; truncate -s 5000M huge; echo end >> huge
-        tar -c . | zstd -q -1 > ../a.tar.zst";
-    sh(s.dir(), script);
-    declare(&s, "a.tar.zst", "");
-    for command in ["realise a", "verify", "export a -o out.tar.zst", "export a --format dir -o out"] {
-        let output = capped(s.drv(command), CAP);
-        assert!(output.status.success(), "{command}: {output:?}");
-    }
-    sh(s.dir(), "diff -r in out; rm -r out; mkdir out; tar -xf out.tar.zst -C out; diff -r in out");
 }

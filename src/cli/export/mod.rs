@@ -227,7 +227,7 @@ fn sources(args: &Args, destination: &Destination, cx: &Context) -> Result<()> {
 }
 
 fn with_progress(closure: &Closure, cx: &Context, write: impl FnOnce(&dyn Source) -> io::Result<()>) -> Result<()> {
-    Ok(cx.progress(&format!("exporting {}", closure.name), |watch| {
+    Ok(cx.progress(format!("exporting {}", closure.name), |watch| {
         watch.begin(0, closure.bytes);
         write(&Counted { contents: &closure.contents, watch })
     })?)
