@@ -81,7 +81,7 @@ fn a_reader_takes_chunks_from_a_version_that_it_made_itself_unless_they_are_dama
     }
 }
 
-/// In bytes, of a run that must succeed.
+/// In bytes, of a run that must succeed. The kernel counts this process's own peak in, so run such a test alone.
 #[expect(clippy::zombie_processes, reason = "`wait4` reaps it")]
 fn peak_memory(drv: Drv) -> u64 {
     let child = drv.command().stdout(std::process::Stdio::null()).spawn().unwrap();
