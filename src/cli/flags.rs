@@ -90,7 +90,7 @@ pub struct RealiseFlags {
     #[arg(long, value_name = "KEY")]
     pub trust: Vec<String>,
 
-    /// Where builds run
+    /// Where builds run; `slurm` goes by `[slurm]` in the settings
     #[arg(long, value_enum, default_value_t)]
     pub executor: Executor,
 
@@ -178,7 +178,7 @@ impl RealiseFlags {
                 .hint("run `drv lock`, and commit the result"));
         }
         if graph.steps().any(|step| matches!(graph[step].action, Action::Build(_))) {
-            self.realiser(cx)?.probe()?;
+            self.realiser(cx)?.probe(&cx.watch)?;
         }
         for Unlocked { name, base } in unlocked {
             self.lock(cx, recipes, &name, base.map(|base| (&graph, base)))?;

@@ -1,10 +1,17 @@
 //! `drv job`
 
-use super::{Context, Error, Result};
+use super::{Context, Error, Result, gc};
+use crate::realise::slurm;
 
+/// Build the ticket in the current directory, as each batch job of `--executor slurm` does
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  drv job --store /var/tmp/drv-$USER")]
 pub struct Args {}
 
-pub fn run(_args: Args, _cx: &Context) -> Result<()> {
-    Err(Error::new("not written yet"))
+pub fn run(_args: Args, cx: &Context) -> Result<()> {
+    if !slurm::work(&std::env::current_dir()?, &cx.settings.store, &cx.watch)? {
+        // The submitter says why.
+        return Err(Error::exit(1));
+    }
+    gc::keep_within_limit(cx)
 }

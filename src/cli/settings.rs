@@ -95,6 +95,9 @@ impl Settings {
         let store = store.or_else(|| path_variable("DRV_STORE")).or(own).or_else(|| xdg.get_data_file("store"));
         settings.store = store.ok_or_else(|| Error::usage("there is no home directory").hint("pass `--store DIR`"))?;
         settings.state_dir = xdg.get_state_home().unwrap_or_else(|| settings.store.clone());
+        if settings.slurm.spool.as_os_str().is_empty() {
+            settings.slurm.spool = settings.state_dir.join("slurm");
+        }
         settings.file = file;
         settings.apply_limits()?;
         Ok(settings)
@@ -118,10 +121,11 @@ impl Settings {
             (Ok(below), Some(home)) => home.join(below),
             _ => dir.join(path),
         };
-        for path in [&mut self.store].into_iter().chain(&mut self.key).filter(|path| !path.as_os_str().is_empty()) {
+        let slurm::Settings { spool, program, cache, .. } = &mut self.slurm;
+        for path in [&mut self.store, spool, program].into_iter().chain(&mut self.key).filter(|path| !path.as_os_str().is_empty()) {
             *path = anchor(path);
         }
-        for place in self.mirrors.iter_mut().chain(&mut self.caches).filter(|place| !place.contains("://")) {
+        for place in self.mirrors.iter_mut().chain(&mut self.caches).chain(cache).filter(|place| !place.contains("://")) {
             *place = anchor(place.trim().as_ref()).display().to_string();
         }
     }
@@ -136,6 +140,11 @@ impl Settings {
         for (name, list) in [("DRV_MIRRORS", &mut self.mirrors), ("DRV_CACHES", &mut self.caches), ("DRV_TRUST", &mut self.trust)] {
             variable(name, words)?.into_iter().for_each(|words| *list = words);
         }
+        let slurm::Settings { cache, partition, account, time_limit, args, .. } = &mut self.slurm;
+        for (key, text) in [("CACHE", cache), ("PARTITION", partition), ("ACCOUNT", account), ("TIME_LIMIT", time_limit)] {
+            *text = variable(&format!("DRV_SLURM_{key}"), str::parse)?.or(text.take());
+        }
+        variable("DRV_SLURM_ARGS", words)?.into_iter().for_each(|words| *args = words);
         if let Some(archives) = variable("DRV_ARCHIVES", pairs)? {
             self.archives.clear();
             archives.into_iter().for_each(|(archive, url)| self.archives.entry(archive).or_default().push(url));

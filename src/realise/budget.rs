@@ -116,7 +116,8 @@ impl Budget {
         for (nth, (position, grant)) in admitted.iter_mut().enumerate() {
             let need = &waiting[*position];
             let more = |jobs| need.memory(jobs) - need.memory(1);
-            let room = self.total.memory.saturating_sub(used.memory.max(if grant.passed { beside_first.memory } else { 0 }));
+            let room =
+                self.total.memory.saturating_sub(used.memory.max(if grant.passed { beside_first.memory } else { 0 }));
             let fair = slots_left.div_ceil(count - nth);
             // A jobserver cannot be capped, so a build whose memory would not stretch to the whole pool goes without.
             grant.pooled = need.hints.jobserver != Jobserver::None && need.retry.is_none() && more(self.slots) <= room;

@@ -31,11 +31,12 @@ pub struct Done {
     pub how: How,
     pub peak_memory: u64,
     pub again: Option<Hash>,
+    pub waited: Duration,
 }
 
 impl From<Report> for Done {
     fn from(report: Report) -> Self {
-        Self { report, how: How::Unneeded, peak_memory: 0, again: None }
+        Self { report, how: How::Unneeded, peak_memory: 0, again: None, waited: Duration::ZERO }
     }
 }
 
@@ -65,7 +66,7 @@ impl Order<'_> {
                 Done { again: Some(made.object), peak_memory: made.peak_memory, ..present(record.clone(), How::Built) }
             }
             Work::Run => match realiser.make(job, watch)? {
-                (record, Some(made)) => Done { peak_memory: made.peak_memory, ..present(record, How::Built) },
+                (record, Some(made)) => Done { peak_memory: made.peak_memory, waited: made.waited, ..present(record, How::Built) },
                 (record, None) => present(record, How::Present),
             },
         })

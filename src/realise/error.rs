@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::slurm;
 use crate::derivation::{Action, Graph, Step};
 use crate::limit::show_size;
 use crate::tree::TreePath;
@@ -45,6 +46,8 @@ pub enum Error {
     #[error(transparent)]
     Sandbox(#[from] sandbox::Error),
     #[error(transparent)]
+    Cluster(Box<slurm::Error>),
+    #[error(transparent)]
     Cache(#[from] cache::Error),
     #[error(transparent)]
     Store(#[from] store::Error),
@@ -54,6 +57,12 @@ pub enum Error {
     Interrupted(#[from] Interrupted),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl From<slurm::Error> for Error {
+    fn from(error: slurm::Error) -> Self {
+        Self::Cluster(error.into())
+    }
 }
 
 impl Error {
@@ -75,6 +84,9 @@ impl Error {
 
     /// Whether the end of a build's log may explain it.
     pub fn has_log(&self) -> bool {
+        if let Self::Cluster(cause) = self {
+            return cause.has_log();
+        }
         !matches!(self, Self::Undeclared { .. } | Self::Runpath { .. } | Self::Conflict { .. } | Self::NoRoom { .. })
     }
 
@@ -98,6 +110,7 @@ impl Error {
             Self::Archive(cause) => return cause.hint(),
             Self::Patch(cause) => return cause.hint(),
             Self::Sandbox(cause) => return cause.hint(),
+            Self::Cluster(cause) => return cause.hint(),
             Self::Cache(cause) => return cause.hint(),
             Self::Store(cause) => return cause.hint(),
             Self::Glob(_) | Self::Tree(_) | Self::Interrupted(_) | Self::Io(_) => return None,

@@ -48,3 +48,29 @@ pub fn progress(
     let remaining = chain.max(work / width.max(1) as u32);
     Event::Tick { settled, total, remaining: is_measured.then_some(remaining) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::derivation::{Build, Input, Role};
+
+    #[test]
+    fn what_remains_is_the_longest_chain_or_all_the_work_spread_out() {
+        let (mut graph, mut costs) = (Graph::default(), HashMap::new());
+        for (name, seconds, after) in [("a", 30, None), ("b", 20, Some("a")), ("c", 40, None)] {
+            let inputs = Vec::from_iter(after.map(|after| Input { role: Role::Dep, step: graph.find(after).unwrap() }));
+            graph.add(Derivation::new(name, Action::Build(Build::default().into()), inputs));
+            costs.insert(name.to_owned(), Cost { duration: Duration::from_secs(seconds), peak_memory: 0 });
+        }
+        let remaining = |costs: &HashMap<_, _>, width, spent_on_a| {
+            let plan = Plan::new(&graph, &Vec::from_iter(graph.steps()), |step| duration(&graph[step], costs));
+            let spent = |step: Step| Duration::from_secs(if step.index() == 0 { spent_on_a } else { 0 });
+            let Event::Tick { remaining, .. } = progress(&graph, &plan, costs, width, spent) else { unreachable!() };
+            remaining.map(|remaining| remaining.as_secs())
+        };
+        let cases = [(1, 0), (8, 0), (8, 5), (1, 1000)];
+        assert_eq!(cases.map(|(width, spent)| remaining(&costs, width, spent)), [90, 50, 45, 60].map(Some));
+        costs.remove("c");
+        assert_eq!(remaining(&costs, 8, 0), None);
+    }
+}

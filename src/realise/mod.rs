@@ -90,11 +90,11 @@ impl Realiser<'_> {
         graph.steps().filter(is_missing).collect()
     }
 
-    /// Fails if this machine is to build and cannot.
-    pub fn probe(&self) -> Result<()> {
-        if self.cluster.is_none() {
-            sandbox::probe(self.store.scratch()?.path())?;
+    /// Fails if builds could not run.
+    pub fn probe(&self, watch: &Watch) -> Result<()> {
+        match &self.cluster {
+            Some(cluster) => cluster.probe(self.store, watch),
+            None => Ok(sandbox::probe(self.store.scratch()?.path())?),
         }
-        Ok(())
     }
 }

@@ -201,13 +201,13 @@ impl<'env> Scheduler<'_, 'env> {
     /// Before the first step runs, if it looks as though a build will follow.
     fn probe(&mut self) -> Result<()> {
         let runs = |lane: Lane| !self.queues[lane as usize].is_empty();
-        if self.is_probed || !(runs(Lane::Building) || self.queues[Lane::Downloading as usize].has(Work::Run)) {
+        if self.is_probed || !(runs(Lane::Building) || runs(Lane::Cluster) || self.queues[Lane::Downloading as usize].has(Work::Run)) {
             return Ok(());
         }
         self.is_probed = true;
         let may_run = |step| matches!(self.plan.state(step), State::Waiting | State::Gathering | State::Doing(Work::Run));
         let builds = self.graph.steps().any(|step| matches!(self.graph[step].action, Action::Build(_)) && may_run(step));
-        if builds { self.realiser.probe() } else { Ok(()) }
+        if builds { self.realiser.probe(self.watch) } else { Ok(()) }
     }
 
     /// The first `count` tasks of a lane, less those that were rewound while they waited.
@@ -280,6 +280,7 @@ impl<'env> Scheduler<'_, 'env> {
         let now = self.clock.elapsed();
         if is_told {
             let how = done.as_ref().map_or(How::Failed, |done| done.how);
+            let since = since + done.as_ref().map_or(Duration::ZERO, |done| done.waited);
             (self.tell)(Event::Ended { step, how, took: now - since });
             self.outcome.steps[step.index()].span = matches!(how, How::Built | How::Substituted | How::Failed).then_some(since..now);
         }
@@ -304,7 +305,7 @@ impl<'env> Scheduler<'_, 'env> {
         let step = task.step;
         let report = match done {
             _ if !self.plan.is_current(task) => Report::Miss,
-            Ok(Done { report, how, peak_memory, again }) => {
+            Ok(Done { report, how, peak_memory, again, .. }) => {
                 let fate = &mut self.outcome.steps[step.index()];
                 *fate = Fate { how, peak_memory, again, span: fate.span.take(), ..Fate::default() };
                 report

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use super::{Error, Job, Result, directory, linkage, object};
+use super::{Error, Job, Made, Result, commit, directory, linkage, object};
 use crate::derivation::{Action, Build, Graph, Role, Step};
 use crate::realise::{Outcome, prefix};
 use crate::sandbox::{self, Mount, Slots, Spec, Usage};
@@ -21,11 +21,25 @@ pub struct Share {
     pub shuffle: bool,
 }
 
-pub fn run(store: &Store, job: &Job, build: &Build, scratch: &Path, watch: &Watch) -> Result<(Staged, Usage)> {
-    let mut log = Log { path: store.log_path(&job.key), file: None };
+pub fn make(store: &Store, job: &Job, build: &Build, log: &Path, keep_failed: bool, watch: &Watch) -> Result<Made> {
+    let scratch = store.scratch()?;
+    let built = run(store, job, build, scratch.path(), log, watch);
+    if built.is_err() && keep_failed && watch.check().is_ok() {
+        let kept = store.failed_path(job.name);
+        store::remove_tree(&kept)?;
+        fs::rename(scratch.path(), kept)?;
+    }
+    let (staged, Usage { peak_memory }) = built?;
+    Ok(Made { peak_memory, ..commit(store, job, staged)? })
+}
+
+fn run(store: &Store, job: &Job, build: &Build, scratch: &Path, log: &Path, watch: &Watch) -> Result<(Staged, Usage)> {
+    let mut log = Log { path: log.into(), file: None };
     store::remove_tree(&log.path)?;
     check_room(store, build)?;
-    let spec = spec(store, job, build, scratch, watch)?;
+    let mut spec = spec(store, job, build, scratch, watch)?;
+    // Its script passes no `-j`, so outside the pool it needs a jobserver of its own. The first job takes no token.
+    spec.jobserver.get_or_insert_with(|| (Slots::new(job.share.jobs.saturating_sub(1)), build.hints.jobserver));
     let usage = sandbox::run(&spec, &mut log, watch).map_err(|error| blame_toolchain(store, job, error))?;
     let staged = store.adopt(&spec.out(), watch)?;
     linkage::check(store, job, build, &staged)?;

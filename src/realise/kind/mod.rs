@@ -1,6 +1,6 @@
 //! The ways of making an object, one for each kind of derivation.
 
-mod build;
+pub mod build;
 mod linkage;
 mod merge;
 mod patch;
@@ -9,10 +9,12 @@ mod toolchain;
 
 pub use build::{Share, build_spec};
 
+use std::time::Duration;
+
 use super::{Error, Realiser, Result};
 use crate::archive;
 use crate::derivation::{Action, Derivation, Role, Step};
-use crate::store::{self, Object, Store};
+use crate::store::{self, Object, Staged, Store};
 use crate::tree::{Dir, Hash, Node};
 use crate::watch::Watch;
 
@@ -32,6 +34,8 @@ pub struct Made {
     pub peak_memory: u64,
     /// The recipe's URL that met the pin.
     pub url: Option<String>,
+    /// In a cluster's queue, which is no part of what the step takes.
+    pub waited: Duration,
 }
 
 impl<'a> Job<'a> {
@@ -41,7 +45,7 @@ impl<'a> Job<'a> {
         Self { name, action, key, inputs: inputs.collect(), share: Share::default() }
     }
 
-    fn hashes(&self, wanted: impl Fn(&Role) -> bool) -> Vec<Hash> {
+    pub fn hashes(&self, wanted: impl Fn(&Role) -> bool) -> Vec<Hash> {
         self.inputs.iter().filter(|(role, _)| wanted(role)).map(|&(_, hash)| hash).collect()
     }
 
@@ -54,16 +58,14 @@ impl<'a> Job<'a> {
         self.objects(store, |other| *other == role)?.pop().ok_or_else(absent)
     }
 
-    fn references(&self) -> Vec<Hash> {
+    pub fn references(&self) -> Vec<Hash> {
         self.hashes(|role| *role == Role::Runtime)
     }
 }
 
 pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
     let store = realiser.store;
-    let (mut url, mut peak_memory) = (None, 0);
-    // A build's output lies in here until it is committed.
-    let scratch;
+    let mut url = None;
     let staged = match job.action {
         Action::Fetch { .. } | Action::FetchTree { .. } | Action::Git(_) | Action::Image(_) => {
             let failed = |cause: crate::fetch::Error| Error::Download { cause: cause.into(), caches: realiser.caches.urls() };
@@ -83,22 +85,18 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
         Action::Patch => patch::apply(store, job, watch)?,
         Action::Toolchain => toolchain::install(store, job, watch)?,
         Action::Merge(merge) => merge::merge(store, job, merge, watch)?,
-        Action::Build(_) if let Some(cluster) = &realiser.cluster => return cluster.build(realiser, job, watch),
+        Action::Build(build) if let Some(cluster) = &realiser.cluster => return cluster.build(realiser, job, build, watch),
         Action::Build(build) => {
-            scratch = store.scratch()?;
-            let built = build::run(store, job, build, scratch.path(), watch);
-            if built.is_err() && realiser.options.keep_failed && watch.check().is_ok() {
-                let kept = store.failed_path(job.name);
-                store::remove_tree(&kept)?;
-                fs_err::rename(scratch.path(), kept)?;
-            }
-            let (staged, usage) = built?;
-            peak_memory = usage.peak_memory;
-            staged
+            return build::make(store, job, build, &store.log_path(&job.key), realiser.options.keep_failed, watch);
         }
         Action::Unlocked { .. } => return Err(Error::Missing(vec![format!("\n  `{}`", job.name)])),
     };
-    Ok(Made { object: store.commit(staged, job.name, &job.references())?.hash, peak_memory, url })
+    Ok(Made { url, ..commit(store, job, staged)? })
+}
+
+fn commit(store: &Store, job: &Job, staged: Staged) -> Result<Made> {
+    let object = store.commit(staged, job.name, &job.references())?.hash;
+    Ok(Made { object, peak_memory: 0, url: None, waited: Duration::ZERO })
 }
 
 fn object(store: &Store, hash: &Hash) -> Result<Object> {
