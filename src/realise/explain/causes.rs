@@ -226,12 +226,11 @@ impl<'a> Walk<'a> {
         let (kind, role) = group.kind_and_name();
         let name = uses[1].or(uses[0]).map_or("", |used| used.name);
         let change = match (group, uses) {
+            (Group::Package, [Some(old), Some(new)]) if old.vertex.release == new.vertex.release => {
+                return self.enter([old.index, new.index]);
+            }
             (Group::Package, _) => {
-                let mut versions = uses.map(|used| used.map(|used| used.vertex.release.clone().unwrap_or_default()));
-                if versions[0] == versions[1] {
-                    versions = uses.map(|used| used.map(|used| described(used.vertex)));
-                }
-                Change::new(kind, name, versions)
+                Change::new(kind, name, uses.map(|used| Some(used?.vertex.release.clone().unwrap_or_default())))
             }
             (Group::Patch, [Some(old), Some(new)]) => {
                 self.enter([old.index, new.index]);
