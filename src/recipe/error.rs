@@ -42,7 +42,7 @@ impl Error {
     /// Offers the candidate that `wrong` is a slip for, if there is one.
     pub(super) fn suggesting<'a>(self, wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
         let wrong = wrong.to_lowercase();
-        let most = wrong.len().div_ceil(3).min(8);
+        let most = wrong.rsplit('/').next().unwrap_or_default().len().div_ceil(3).min(8);
         let distance = |candidate: &str| {
             let lower = candidate.to_lowercase();
             // The right name may lie in an import.

@@ -68,8 +68,10 @@ impl TryFrom<Row> for Locked {
     type Error = String;
 
     fn try_from((name, version, archive, path, size, sha256): Row) -> Result<Self, String> {
-        TreePath::parse(&path).map_err(|error| error.to_string())?;
-        let pin = Pin::parse(Some(&sha256), None).map_err(|error| error.to_string())?;
+        // The parser points only at the start of the list.
+        let in_row = |error: &dyn fmt::Display| format!("in the row of `{name}`: {error}");
+        TreePath::parse(&path).map_err(|error| in_row(&error))?;
+        let pin = Pin::parse(Some(&sha256), None).map_err(|error| in_row(&error))?;
         Ok(Self { name, version, archive, path, size, pin })
     }
 }

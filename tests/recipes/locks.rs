@@ -48,8 +48,8 @@ fn a_damaged_lock_is_refused_at_its_line_and_left_alone() {
     let (s, lock) = locked();
     for (old, new, line, words) in [
         ("files", "<<<<<<< HEAD\nfiles", 6, "restore `derivations/drv.lock`"),
-        (HASH, "00", 7, "is not a sha256 hash"),
-        ("pool/", "../", 7, ".."),
+        (HASH, "00", 6, "in the row of `dash`: `00` is not a sha256 hash"),
+        ("pool/", "../", 6, "in the row of `dash`"),
         ("version = 1", "version = 2", 1, "use the drv that wrote it"),
     ] {
         let damaged = lock.replace(old, new);
