@@ -126,11 +126,7 @@ impl Manifest<'_> {
             let git = git(&hrx.need("repository")?.text()?, &hrx.need("revision")?.text()?)?;
             self.catalog.add_source(self.named(HRX, &hrx), git, patches, Vec::new())?;
         }
-        // Recipes may name the set, whether or not this manifest has patches.
-        let set = self.named(HRX, root).part("patches");
-        if self.catalog.get(&set.name).is_none() {
-            self.catalog.add_patches(set.internal(), Vec::new())?;
-        }
+        self.hrx_patch_set(root)?;
         let files = sources.into_iter().enumerate();
         let (paths, inputs) =
             files.map(|(n, (name, file))| (TreePath::from_iter([name]), (Role::File(n), file))).unzip();
@@ -144,6 +140,19 @@ impl Manifest<'_> {
             )?;
         }
         root.get("therock")?.map_or(Ok(()), |therock| self.submodules(&therock))
+    }
+
+    /// Blames `hrx.patches` for a patch that fails. With no patches the set is empty, so recipes may always name it.
+    fn hrx_patch_set(&mut self, root: &Json) -> Result<()> {
+        let patched = self.named(HRX, root);
+        let set = patched.part("patches");
+        if self.catalog.get(&set.name).is_none() {
+            return self.catalog.add_patches(set.internal(), Vec::new()).map(drop);
+        }
+        for index in [set, patched].map(|head| self.catalog.get(&head.name)).into_iter().flatten() {
+            self.catalog.declarations[index].head.at = root.at().document.entry("hrx.patches");
+        }
+        Ok(())
     }
 
     /// `routes` are the ways from a directory of patches to this one.

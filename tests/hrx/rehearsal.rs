@@ -43,12 +43,14 @@ fn realise(s: &Space, upstream: &Upstream, arguments: &str) -> Drv {
     s.drv(format!("realise --json {overrides} {arguments}"))
 }
 
-/// What a program gets from the bundle's two libraries.
+/// What a program gets from the bundle's libraries when it loads them by path, as hrx-rs does.
 fn call(s: &Space, bundle: &Path) -> String {
-    let main =
-        "int hrx(); char *loomc(); int printf(const char *, ...); int main() { printf(\"%d %s\", hrx(), loomc()); }";
+    let main = r#"#include <dlfcn.h>
+        #include <stdio.h>
+        #define CALL(type, name) ((type (*)(void)) dlsym(dlopen("./lib" name ".so", RTLD_NOW), name))()
+        int main(void) { printf("%d %s", CALL(int, "hrx"), CALL(char *, "loomc")); }"#;
     s.write("main.c", main);
-    sh(s.dir(), &format!("cc main.c -L{bundle:?} -lhrx -lloomc && LD_LIBRARY_PATH={bundle:?} ./a.out"))
+    sh(s.dir(), &format!("cc main.c -ldl; cd {bundle:?}; {:?}", s.path("a.out")))
 }
 
 fn read_json(path: impl AsRef<Path>) -> Value {

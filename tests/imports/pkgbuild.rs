@@ -85,7 +85,7 @@ fn the_recipe_may_be_written_anywhere() {
 }
 
 #[test]
-#[ignore = "needs makepkg and fakeroot"]
+#[ignore = "needs makepkg, pacman and bsdtar"]
 fn drv_and_makepkg_agree() {
     let (s, _server) = greeter();
     s.drv(IMPORT).ok();

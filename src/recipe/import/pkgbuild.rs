@@ -265,7 +265,7 @@ impl Source<'_> {
         }
         inputs.push((key.clone(), name.clone()));
         if let Origin::Git { .. } = self.origin {
-            return format!("cp -RP \"${key}\" {path}; chmod -R u+w {path}\n");
+            return format!("cp -RP --preserve=timestamps \"${key}\" {path}; chmod -R u+w {path}\n");
         }
         let link = format!("ln -s \"${key}\" {path}\n");
         let compressed =
@@ -273,7 +273,7 @@ impl Source<'_> {
         if extract && ARCHIVES.iter().any(|ending| self.file_name.ends_with(ending)) {
             out.table("source", &format!("{name}/unpacked")).key("from", &name).key("strip", 0);
             inputs.push((format!("unpacked{number}"), format!("{name}/unpacked")));
-            format!("{link}cp -RP \"$unpacked{number}/.\" src; chmod -R u+w src\n")
+            format!("{link}cp -RP --preserve=timestamps \"$unpacked{number}/.\" src; chmod -R u+w src\n")
         } else if let Some((stem, program)) = compressed.filter(|_| extract) {
             format!("{link}{program} -dc <\"${key}\" >{}\n", quoted(stem))
         } else {
