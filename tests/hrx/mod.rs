@@ -66,7 +66,7 @@ fn a_checkouts_own_manifest_is_never_passed_over_in_silence() {
     assert!(!s.drv("list hrx").ok().stderr.contains("warning"));
 }
 
-const OWN: &str = "-f hrx-rs/native/release-inputs.json";
+const OWN: &str = "-f release/native/release-inputs.json";
 
 #[test]
 fn every_pin_of_a_manifest_can_be_realised() {
@@ -98,7 +98,7 @@ fn each_failure_names_the_manifests_entry_and_the_next_step() {
     let mut upstream = Upstream::new();
     let fails = |upstream: &Upstream, name: &str, entry: &str| {
         let output = upstream.space.drv(format!("realise {OWN} {name}")).fails();
-        output.says(format!("hrx-rs/native/release-inputs.json: {entry}")).says("hint: ");
+        output.says(format!("release/native/release-inputs.json: {entry}")).says("hint: ");
         output
     };
     upstream.space.write("www/zlib", "other bytes");

@@ -38,9 +38,8 @@ fn serve_image(upstream: &mut Upstream) -> Daemon {
 }
 
 fn realise(s: &Space, upstream: &Upstream, arguments: &str) -> Drv {
-    let checkout = upstream.space.path("hrx-rs").display().to_string();
-    let overrides = format!("--override 'pins={checkout}/native/release-inputs.json' --override 'hrx-rs={checkout}'");
-    s.drv(format!("realise --json {overrides} {arguments}"))
+    let [pins, checkout] = ["release/native/release-inputs.json", "hrx-rs"].map(|path| upstream.space.path(path));
+    s.drv(format!("realise --json --override pins={pins:?} --override hrx-rs={checkout:?} {arguments}"))
 }
 
 /// What a program gets from the bundle's libraries when it loads them by path, as hrx-rs does.
@@ -107,11 +106,8 @@ fn the_archives_hold_it_and_its_sources(s: &Space, upstream: &Upstream, bundle: 
         let hash = std::fs::read(s.path("sources/upstream").join(name)).ok().map(sha256);
         assert_eq!(hash.as_deref(), download["sha256"].as_str().filter(|_| !name.ends_with(".tar.zst")), "{name}");
     }
-    let checkout = upstream.space.path("hrx-rs");
-    sh(
-        s.path("sources"),
-        &format!("for dir in patches native/licenses; do diff -r -x series $dir {checkout:?}/$dir; done"),
-    );
+    let [patches, licences] = ["release/patches", "hrx-rs/native/licenses"].map(|path| upstream.space.path(path));
+    sh(s.path("sources"), &format!("diff -r -x series patches {patches:?}; diff -r native/licenses {licences:?}"));
     assert_eq!(read_json(s.path("sources/native/release-inputs.json")), upstream.manifest);
     assert_eq!(s.read("sources/RELEASE.md"), "how to build");
 }

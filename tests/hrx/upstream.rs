@@ -1,4 +1,5 @@
-//! Stand-ins on loopback for all that the manifest pins, and a checkout of hrx-rs whose manifest points at them.
+//! Stand-ins on loopback for all that the manifest pins. `release` has a manifest that points at them, with its patches,
+//! and `hrx-rs` has the licences and notices.
 
 use std::io::{Cursor, Write};
 
@@ -108,7 +109,7 @@ impl Upstream {
     }
 
     pub fn save(&self) {
-        self.space.write("hrx-rs/native/release-inputs.json", self.manifest.to_string());
+        self.space.write("release/native/release-inputs.json", self.manifest.to_string());
         self.space.write("hrx-rs/bundle.json", self.reviewed.to_string());
     }
 
@@ -121,7 +122,7 @@ impl Upstream {
              int hrx(void) {{ return hsa_runtime_headers * PATCHES; }}\n"
         );
         *pin = sha256(&patch).into();
-        self.space.write(format!("hrx-rs/patches/loom/{name}"), patch);
+        self.space.write(format!("release/patches/loom/{name}"), patch);
         self.save();
     }
 
