@@ -147,7 +147,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn is_one(&self) -> bool {
-        *self.value == 1
+        *self.value == 1.0 || *self.value == "1"
     }
 
     /// The entries of the object under `key`, if there is one, in the order of their keys.

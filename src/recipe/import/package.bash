@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC1090,SC2154
+# shellcheck shell=bash disable=SC1090,SC2154,SC2015
 set -e
 export startdir=/build srcdir=/build/src pkgdir=/build/pkg MAKEFLAGS=${MAKEFLAGS:--j$jobs}
 (
