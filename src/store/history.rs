@@ -36,7 +36,7 @@ pub struct Journal {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub run: Hash,
-    pub started: SystemTime,
+    pub ended: SystemTime,
     /// The files that it needs, its own included, with their sizes.
     files: Vec<(Hash, u64)>,
 }
@@ -133,7 +133,7 @@ impl Store {
     pub fn add_run(
         &self,
         project: &str,
-        started: SystemTime,
+        ended: SystemTime,
         run: &impl Serialize,
         trees: &[(Hash, &Node)],
         made: &[(&str, Hash)],
@@ -154,7 +154,7 @@ impl Store {
         for &(hash, tree) in trees {
             files.push(known.get(&hash).map_or_else(|| write(hash, &tree.to_listing()), |&size| Ok((hash, size)))?);
         }
-        journal.runs.push(Entry { run, started, files });
+        journal.runs.push(Entry { run, ended, files });
         for &(name, id) in made {
             let before = journal.names.get(name).map(|seen| seen.run);
             journal.names.insert(name.into(), Seen { id, run, before });
@@ -168,13 +168,13 @@ impl Store {
         Ok(())
     }
 
-    /// Forgets the runs that began before `before`, and returns the bytes that they took.
+    /// Forgets the runs that ended before `before`, and returns the bytes that they took.
     pub fn collect_history(&self, before: SystemTime, dry_run: bool) -> Result<u64> {
         let _lock = self.lock_history()?;
         let mut freed = 0;
         for mut journal in self.journals()? {
             let (dir, had) = (self.history_dir(&journal.project), journal.files().values().sum::<u64>());
-            journal.retain(|entry| entry.started >= before);
+            journal.retain(|entry| entry.ended >= before);
             let gone = had - journal.files().values().sum::<u64>();
             freed += gone;
             if dry_run || gone == 0 {
@@ -240,11 +240,11 @@ mod tests {
             let mut journal = Journal::default();
             for number in 0..runs {
                 let run = Hash::of(&number.to_le_bytes());
-                journal.runs.push(Entry { run, started: at(number), files: vec![(run, size)] });
+                journal.runs.push(Entry { run, ended: at(number), files: vec![(run, size)] });
                 journal.names.insert(number.to_string(), Seen { id: run, run, before: None });
             }
             journal.trim();
-            assert_eq!(journal.runs.last().unwrap().started, at(runs - 1));
+            assert_eq!(journal.runs.last().unwrap().ended, at(runs - 1));
             journal.names.len()
         };
         assert_eq!([trimmed(300, 1), trimmed(9, MOST_BYTES / 4), trimmed(9, MOST_BYTES)], [MOST_RUNS, 4, 2]);

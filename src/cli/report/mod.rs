@@ -41,7 +41,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let journals = store.journals()?;
     let mut entries: Vec<_> =
         journals.iter().flat_map(|journal| journal.runs.iter().map(move |entry| (&journal.project, entry))).collect();
-    entries.sort_by_key(|(_, entry)| Reverse(entry.started));
+    entries.sort_by_key(|(_, entry)| Reverse(entry.ended));
     let runs = entries.iter().filter_map(|(project, entry)| store.past_run(project, &entry.run).transpose());
     let mut runs = runs.filter(|run| run.as_ref().map_or(true, |run| is_wanted(run, args.name.as_deref())));
     if args.list {

@@ -30,8 +30,7 @@ pub fn logs(store: &Store, run: &Run) -> Vec<Option<Log>> {
     let read = |trace: &Trace| {
         let mut file = File::open(store.log_path(&trace.key?)).ok()?;
         // One that is newer than the run belongs to a later try.
-        let found =
-            file.metadata().ok().filter(|found| found.modified().is_ok_and(|at| at <= run.started + run.elapsed))?;
+        let found = file.metadata().ok().filter(|found| found.modified().is_ok_and(|at| at <= run.ended()))?;
         let most = if trace.state == State::Failed { LOG_BYTES } else { share };
         let (skipped, mut end) = (found.len().saturating_sub(most), Vec::new());
         file.seek(SeekFrom::Start(skipped)).and_then(|_| file.take(most).read_to_end(&mut end)).ok()?;

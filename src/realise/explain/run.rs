@@ -112,6 +112,10 @@ impl Run {
         Self { outline, targets: Vec::new(), started: SystemTime::now(), elapsed: Duration::ZERO, traces }
     }
 
+    pub fn ended(&self) -> SystemTime {
+        self.started + self.elapsed
+    }
+
     pub fn having(&self, state: State) -> usize {
         self.traces.iter().filter(|trace| trace.state == state).count()
     }
@@ -119,7 +123,7 @@ impl Run {
     /// The project's latest earlier run that had made any of this one's targets, and those targets in both.
     pub fn predecessor(&self, store: &Store) -> Result<Option<(Self, Vec<[usize; 2]>)>> {
         let journal = store.journal(&self.outline.project)?;
-        for entry in journal.runs.iter().rev().filter(|entry| entry.started < self.started) {
+        for entry in journal.runs.iter().rev().filter(|entry| entry.ended < self.ended()) {
             let Some(run) = store.past_run::<Self>(&journal.project, &entry.run)? else { continue };
             let made = run.outline.vertices.iter().zip(0..).filter(|&(_, index)| run.has_made(index));
             let made: HashMap<_, _> = made.map(|(vertex, index)| (&vertex.name, index)).collect();
@@ -170,7 +174,7 @@ pub fn remember(store: &Store, graph: &Graph, targets: &[Step], outcome: &Outcom
         Action::Local(local) => Some((vertex.tree_hash()?, &local.tree)),
         _ => None,
     });
-    store.add_run(&graph.project, run.started, &run, &trees.collect::<Vec<_>>(), &made)
+    store.add_run(&graph.project, run.ended(), &run, &trees.collect::<Vec<_>>(), &made)
 }
 
 /// A name, in a run that made it.
