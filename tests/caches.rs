@@ -3,7 +3,7 @@
 mod faults;
 mod forgery;
 mod real;
-mod servers;
+pub mod servers;
 mod serving;
 mod settings;
 mod sharing;

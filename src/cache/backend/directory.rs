@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use fs_err as fs;
 use tempfile::NamedTempFile;
 
-use super::{Backend, Dated, Entry, dated};
+use super::{Backend, Dated, Entry, buffer, dated};
 use crate::cache::{Error, Result, format};
 use crate::limit;
 use crate::watch::Watch;
@@ -68,7 +68,7 @@ impl Directory {
         }
         if_present(fs::File::open(path).and_then(|mut file| {
             let metadata = file.metadata()?;
-            let mut value = Vec::with_capacity(metadata.len().min(range.end).saturating_sub(range.start) as usize);
+            let mut value = buffer(metadata.len().min(range.end).saturating_sub(range.start));
             file.seek(SeekFrom::Start(range.start))?;
             file.file().take(range.end - range.start).read_to_end(&mut value)?;
             Ok(Dated { value, modified: dated(metadata.modified().ok()) })

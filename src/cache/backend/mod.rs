@@ -69,6 +69,12 @@ impl dyn Backend + '_ {
     }
 }
 
+/// Room for a range. glibc keeps freed blocks under 32 MiB in each thread's arena, and a large pull has many threads.
+/// It gives larger ones back at once, and their untouched pages cost nothing.
+fn buffer(size: u64) -> Vec<u8> {
+    Vec::with_capacity(if size < 1 << 20 { size } else { size.max(32 << 20) } as usize)
+}
+
 fn dated(time: Option<SystemTime>) -> Option<u64> {
     time.map(format::millis)
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 use super::s3::{self, Bucket};
-use super::{Backend, Dated, Entry, Role, dated};
+use super::{Backend, Dated, Entry, Role, buffer, dated};
 use crate::cache::{Error, Result, format};
 use crate::http::{self, Cause, Client, Method, Patience, Request, Response};
 use crate::limit::{self, Limit};
@@ -154,7 +154,7 @@ impl Backend for Web {
 
     fn read_range(&self, key: &str, range: Range<u64>, watch: &Watch) -> Result<Option<Vec<u8>>> {
         let size = range.end - range.start;
-        let mut bytes = Vec::with_capacity(size as usize);
+        let mut bytes = buffer(size);
         // A connection may break, and a server may send less of a range than was asked for. Both are resumed.
         let mut requests = 0..32;
         while (bytes.len() as u64) < size {
