@@ -1,5 +1,4 @@
 //! drv: a content-addressed derivation store. `docs/architecture.md` is the map.
-#![allow(dead_code, unused_imports)]
 
 mod archive;
 mod cache;

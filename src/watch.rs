@@ -60,6 +60,7 @@ impl Watch {
         Self { counters: Arc::default(), ..self.clone() }
     }
 
+    #[cfg(test)]
     pub fn stop(&self) {
         self.stop.store(true, Relaxed);
     }

@@ -89,7 +89,7 @@ fn with_no_apt_a_locked_file_comes_from_a_mirror_or_else_the_snapshot_archive() 
 #[test]
 #[ignore = "needs apt"]
 fn a_debian_host_lends_its_mirror_and_transport_and_an_ubuntu_host_does_not() {
-    let s = locked().as_user();
+    let s = locked().unprivileged();
     let server = Server::files(s.path("www"));
     let list = s.write("mirrors", server.url("debian"));
     for (store, url) in [
@@ -113,7 +113,7 @@ fn a_debian_host_lends_its_mirror_and_transport_and_an_ubuntu_host_does_not() {
 #[test]
 #[ignore = "needs apt and gpg"]
 fn an_ordinary_user_locks_packages_and_sources_from_signed_indexes() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     let server = archive(&s);
     let sources = format!("deb {} bookworm main", server.url("debian"));
     let drv = |arguments| on_host(&s, &sources, arguments).env("DRV_STORE", s.path("my störe"));

@@ -33,8 +33,6 @@ pub struct Caches {
 #[derive(Clone, Debug)]
 pub struct Remote {
     pub references: Vec<Hash>,
-    /// Of its distinct files.
-    pub size: u64,
     /// At most this much, since what the store has is not downloaded.
     pub download_size: u64,
 }
@@ -203,8 +201,7 @@ impl Caches {
 
     pub fn object(&self, hash: &Hash) -> Option<Remote> {
         let manifest = self.manifest(&format::short(hash)).filter(|manifest| manifest.hash() == *hash)?;
-        let (size, download_size) = (format::total_size(&manifest.contents), manifest.download_size());
-        Some(Remote { references: manifest.references.clone(), size, download_size })
+        Some(Remote { references: manifest.references.clone(), download_size: manifest.download_size() })
     }
 
     /// The object whose store path has this `HASH`. That needs no signature: the hash vouches for all of it.

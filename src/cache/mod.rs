@@ -22,5 +22,5 @@ pub mod upkeep;
 pub use backend::full_url;
 pub use error::{Error, Result};
 pub use key::{PublicKey, SecretKey};
-pub use lookup::{Caches, Remote};
+pub use lookup::Caches;
 pub use push::{Pushed, Pusher};

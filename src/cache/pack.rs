@@ -18,6 +18,8 @@ use super::{Error, Result};
 use crate::tree::Hash;
 use crate::watch::Watch;
 
+type Frames = HashMap<Frame, Bytes>;
+
 const LEVEL: i32 = 3;
 const PACK_SIZE: usize = 32 << 20;
 const UPLOADS: usize = 3;
@@ -82,7 +84,7 @@ pub fn store<B: AsRef<[u8]>>(
         }
         Some(Ok((bytes, table)))
     });
-    let upload = |filled: Result<(Vec<u8>, Vec<(Chunk, u32, u32)>)>| -> Result<Stored> {
+    let upload = |filled: Result<(Vec<u8>, Vec<_>)>| -> Result<Stored> {
         let (bytes, table) = filled?;
         let pack = Pack { hash: Hash::of(&bytes), size: bytes.len() as u32 };
         let is_there = bytes.len() >= WORTH_ASKING && audit.is_sound(cache, &pack, None, watch)?;
@@ -160,7 +162,7 @@ pub fn stream<T: Send, R>(
         let wanted = <[Placed]>::iter(batch).filter(|(chunk, _)| !nearby.has(chunk));
         Ok((batch, Arc::new(download(cache, wanted.map(|(_, frame)| *frame), watch)?)))
     };
-    let open = |(position, job): (usize, Result<(&Placed, Arc<HashMap<Frame, Bytes>>)>)| {
+    let open = |(position, job): (usize, Result<(&Placed, Arc<Frames>)>)| {
         let (placed @ (chunk, frame), downloaded) = job?;
         watch.check()?;
         let bytes = match downloaded.get(frame) {

@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use super::settings::Settings;
-use super::{Error, Result, output, progress};
+use super::{Result, output, progress};
 use crate::store::{Object, Store};
 use crate::tree::Hash;
 use crate::watch::Watch;

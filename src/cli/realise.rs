@@ -10,7 +10,6 @@ use super::output::counted;
 use super::{Context, Error, Result, check, dry_run, gc, output, push};
 use crate::cache::Pusher;
 use crate::derivation::{Action, Graph, Role, Step};
-use crate::http::redact;
 use crate::realise::{self, How, Outcome, Realiser};
 use crate::store::{self, Object};
 
@@ -85,8 +84,8 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     }
     if let (Some(pusher), Some(url)) = (&pusher, &args.push) {
         let (hashes, records) = (objects.iter().map(|object| object.hash).collect::<Vec<_>>(), outcome.records());
-        cx.progress("pushing", |watch| pusher.push(realiser.store, &hashes, &records, watch))?;
-        note!("pushed to `{}`", redact(url));
+        let pushed = cx.progress("pushing", |watch| pusher.push(realiser.store, &hashes, &records, watch))?;
+        push::report(url, pushed);
     }
     if args.check {
         (realiser.pusher, realiser.options.vary) = (None, args.vary);

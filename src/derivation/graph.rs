@@ -1,6 +1,6 @@
 //! Derivations in an order where each follows its inputs, so that a cycle cannot be represented.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::Index;
 
 use super::{Derivation, Role};
@@ -22,14 +22,12 @@ pub struct Graph {
     pub project: String,
     derivations: Vec<Derivation>,
     ids: Vec<Option<Hash>>,
-    by_name: HashMap<String, Step>,
 }
 
 impl Graph {
     pub fn add(&mut self, derivation: Derivation) -> Step {
         let step = Step(self.derivations.len() as u32);
         self.ids.push(derivation.shape(|input| self.id(input)).map(|shape| shape.id()));
-        self.by_name.insert(derivation.name.clone(), step);
         self.derivations.push(derivation);
         step
     }
@@ -39,8 +37,9 @@ impl Graph {
         self.ids[step.index()]
     }
 
+    #[cfg(test)]
     pub fn find(&self, name: &str) -> Option<Step> {
-        self.by_name.get(name).copied()
+        self.steps().find(|&step| self[step].name == name)
     }
 
     /// Every step, inputs first.
@@ -58,6 +57,18 @@ impl Graph {
             }
         }
         self.steps().filter(|step| reached[step.index()]).collect()
+    }
+
+    /// The same from one step, in no order, stopping at those that `enter` refuses. It costs only what it visits.
+    pub fn explore(&self, from: Step, follow: impl Fn(&Role) -> bool, mut enter: impl FnMut(Step) -> bool) -> Vec<Step> {
+        let (mut pending, mut seen, mut entered) = (vec![from], HashSet::new(), Vec::new());
+        while let Some(step) = pending.pop() {
+            if seen.insert(step) && enter(step) {
+                entered.push(step);
+                pending.extend(self[step].inputs_as(&follow));
+            }
+        }
+        entered
     }
 }
 

@@ -12,7 +12,7 @@ pub use action::{
     Unpack,
 };
 pub use graph::{Graph, Step};
-pub use pin::{Pin, PinError, PinHasher};
+pub use pin::{Pin, PinHasher};
 pub use shape::{SYSTEM, Shape, Value};
 
 use std::fmt;

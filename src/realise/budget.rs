@@ -39,11 +39,6 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// For a build that has the machine to itself.
-    pub fn of(jobs: usize) -> Self {
-        Self { jobs, ..Self::default() }
-    }
-
     pub fn slots(&self) -> usize {
         if self.pooled { 1 } else { self.jobs }
     }

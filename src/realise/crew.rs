@@ -10,6 +10,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use super::kind::{self, Job};
 use super::plan::{Report, Task, Work};
 use super::{How, Realiser, Result};
+use crate::cache::Pusher;
 use crate::store::Record;
 use crate::tree::Hash;
 use crate::watch::Watch;
@@ -53,14 +54,20 @@ impl Order<'_> {
                     Some(record) => Report::Known(realiser.adopt_record(job, record)?).into(),
                 }
             }
-            Work::Obtain if self.is_dry => match realiser.find_substitute(job, record.as_ref())? {
-                Some(record) => present(record, How::WouldSubstitute),
-                None => Report::Miss.into(),
-            },
-            Work::Obtain => match realiser.substitute(job, record.as_ref(), watch)? {
-                Some(record) => present(record, How::Substituted),
-                None => Report::Miss.into(),
-            },
+            Work::Obtain => {
+                let chosen = record.as_ref();
+                // A download that a cache once gave is here, and only its pin is to be checked.
+                let here = chosen.map(|it| it.object).filter(|it| job.action.is_download() && realiser.store.has(it).unwrap_or(false));
+                let (found, how) = match self.is_dry {
+                    true => (realiser.find_substitute(job, chosen)?, How::WouldSubstitute),
+                    false => (realiser.substitute(job, chosen, watch)?, How::Substituted),
+                };
+                match found {
+                    Some(record) if here == Some(record.object) => present(record, How::Present),
+                    Some(record) => present(record, how),
+                    None => Report::Miss.into(),
+                }
+            }
             Work::Run if let (true, Some(record)) = (self.is_again, record) => {
                 let made = kind::make(realiser, job, watch)?;
                 Done { again: Some(made.object), peak_memory: made.peak_memory, ..present(record.clone(), How::Built) }
@@ -82,7 +89,7 @@ pub struct Crew<'scope, 'env> {
     threads: usize,
     orders: Channel<Order<'env>>,
     results: Channel<(Task, thread::Result<Result<Done>>)>,
-    uploads: Option<Sender<Record>>,
+    uploads: Option<Sender<(Hash, Vec<Record>)>>,
 }
 
 impl<'scope, 'env> Crew<'scope, 'env> {
@@ -111,21 +118,20 @@ impl<'scope, 'env> Crew<'scope, 'env> {
         ended.map(|(task, done)| (task, done.unwrap_or_else(|panic| resume_unwind(panic)))).collect()
     }
 
-    /// Uploads a result while the rest builds, if the run pushes.
-    pub fn push(&mut self, record: Record, watch: &Watch) {
-        let (Some(pusher), store) = (self.realiser.pusher, self.realiser.store) else { return };
+    /// Uploads an object, and the records that lead a reader to it, while the rest builds.
+    pub fn push(&mut self, pusher: &'env Pusher, object: Hash, records: Vec<Record>, watch: &Watch) {
+        let store = self.realiser.store;
         let uploads = self.uploads.get_or_insert_with(|| {
-            let ((sender, waiting), watch) = (unbounded::<Record>(), watch.child());
+            let ((sender, waiting), watch) = (unbounded(), watch.child());
             self.scope.spawn(move || {
                 for first in &waiting {
-                    let records: Vec<_> = once(first).chain(waiting.try_iter()).collect();
-                    let objects: Vec<_> = records.iter().map(|record| record.object).collect();
+                    let (objects, records): (Vec<Hash>, Vec<Vec<_>>) = once(first).chain(waiting.try_iter()).unzip();
                     // The push at the end of the run sends whatever is still missing, and reports a fault that lasts.
-                    _ = pusher.push(store, &objects, &records, &watch);
+                    _ = pusher.push(store, &objects, &records.concat(), &watch);
                 }
             });
             sender
         });
-        _ = uploads.send(record);
+        _ = uploads.send((object, records));
     }
 }

@@ -10,6 +10,7 @@ mod error;
 mod estimate;
 pub mod explain;
 mod kind;
+mod ledger;
 mod outcome;
 mod plan;
 mod prefix;

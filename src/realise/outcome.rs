@@ -86,7 +86,7 @@ impl Outcome {
 
     /// The pinned downloads that a step was made from, present or not.
     pub fn downloads(&self, graph: &Graph, step: Step) -> Vec<Hash> {
-        let reached = graph.reach(&[step], |_| true).into_iter();
+        let reached = graph.explore(step, |_| true, |_| true).into_iter();
         reached.filter(|&step| graph[step].action.is_download()).filter_map(|step| self.hash(step)).collect()
     }
 }

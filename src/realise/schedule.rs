@@ -1,19 +1,22 @@
 //! The scheduler: gives the plan's tasks to threads as there is room, and tells the plan what ended.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::budget::{Budget, Grant, HORIZON, Need};
 use super::kind::{Job, Share};
+use super::ledger::Ledger;
 use super::plan::{Plan, Report, State, Task, Work};
 use super::queue::Queue;
+use super::supply::needs_pin_check;
 use super::crew::{Crew, Done, Order};
-use super::{Error, Failure, Fate, How, Outcome, Realiser, Result, estimate};
-use crate::derivation::{Action, Graph, Step};
+use super::{Error, Failure, How, Outcome, Realiser, Result, estimate};
+use crate::derivation::{Action, Graph, Role, Step};
 use crate::limit::show_size;
 use crate::sandbox::{self, Held, Slots};
 use crate::store::Cost;
+use crate::tree::Hash;
 use crate::watch::{TICK, Watch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +53,8 @@ struct Flight {
     since: Duration,
     is_told: bool,
     grant: Option<(Grant, Held)>,
+    /// What a pull will bring along.
+    references: Vec<Step>,
 }
 
 struct Scheduler<'a, 'env> {
@@ -69,8 +74,9 @@ struct Scheduler<'a, 'env> {
     is_probed: bool,
     /// In a dry run: all from here on is needed only if early cutoff spares nothing.
     is_supposing: bool,
-    clock: Instant,
-    outcome: Outcome,
+    /// The records that have gone to the pusher.
+    pushed: HashSet<(Step, Option<Hash>)>,
+    ledger: Ledger,
 }
 
 pub fn run(
@@ -83,18 +89,17 @@ pub fn run(
 ) -> Result<Outcome> {
     let (store, options) = (realiser.store, &realiser.options);
     let costs = store.costs()?;
-    let steps = vec![Fate::default(); graph.steps().len()];
     let mut scheduler = Scheduler {
         plan: Plan::new(graph, targets, |step| estimate::duration(&graph[step], &costs)),
         budget: Budget::new(options.jobs, options.memory, store.free_space()?),
         slots: Slots::new(options.jobs),
-        outcome: Outcome { steps, started: SystemTime::now(), elapsed: Duration::ZERO, failures: Vec::new() },
+        ledger: Ledger::new(graph),
         queues: Default::default(),
         flights: HashMap::new(),
         retries: HashMap::new(),
         is_probed: false,
         is_supposing: false,
-        clock: Instant::now(),
+        pushed: HashSet::new(),
         realiser,
         graph,
         mode,
@@ -103,7 +108,7 @@ pub fn run(
         costs,
     };
     thread::scope(|scope| scheduler.drive(&mut Crew::new(scope, realiser)))?;
-    scheduler.finish()
+    Ok(scheduler.ledger.close(graph, &scheduler.plan, mode, store))
 }
 
 impl<'env> Scheduler<'_, 'env> {
@@ -134,7 +139,7 @@ impl<'env> Scheduler<'_, 'env> {
 
     /// After a failure, what is running may finish, so that no work is lost.
     fn goes_on(&self) -> bool {
-        self.watch.check().is_ok() && (self.outcome.failures.is_empty() || self.realiser.options.keep_going)
+        self.watch.check().is_ok() && (!self.ledger.has_failures() || self.realiser.options.keep_going)
     }
 
     /// Starts all that can start.
@@ -166,15 +171,16 @@ impl<'env> Scheduler<'_, 'env> {
 
     /// What the store alone can answer takes less time than waking a thread.
     fn do_at_once(&self, task: &Task) -> Option<Result<Done>> {
-        let (realiser, record) = (self.realiser, self.plan.record(task.step));
+        let (realiser, action, record) = (self.realiser, &self.graph[task.step].action, self.plan.record(task.step));
         let done = |report, how| Done { how, ..Done::from(report) };
         match task.work {
             Work::LookUp => {
-                let settled = realiser.look_up_here(&self.graph[task.step].action, &task.key).transpose()?;
+                let settled = realiser.look_up_here(action, &task.key).transpose()?;
                 Some(settled.map(|record| record.map_or(Report::Miss, Report::Known).into()))
             }
             Work::Obtain if realiser.options.again.contains(&task.step) => Some(Ok(Report::Miss.into())),
-            Work::Obtain => match realiser.obtain_here(&task.key, record) {
+            Work::Obtain => match realiser.obtain_here(action, &task.key, record) {
+                Ok(None) if record.is_some_and(|record| needs_pin_check(action, record)) => None,
                 Ok(None) => realiser.caches.is_empty().then(|| Ok(Report::Miss.into())),
                 found => found.transpose().map(|found| found.map(|found| done(Report::Present(found), How::Present))),
             },
@@ -269,20 +275,21 @@ impl<'env> Scheduler<'_, 'env> {
         if is_told {
             (self.tell)(Event::Started { step, is_pull: task.work == Work::Obtain, watch: &watch });
         }
-        self.flights.insert(step, Flight { lane, since: self.clock.elapsed(), is_told, grant });
+        let is_absent = |step| self.plan.hash(step).is_some_and(|hash| !self.realiser.store.has(&hash).unwrap_or(true));
+        let references = self.graph.explore(step, |role| task.work == Work::Obtain && *role == Role::Runtime, |it| it == step || is_absent(it));
+        self.flights.insert(step, Flight { lane, since: self.ledger.now(), is_told, grant, references });
         let (record, is_dry) = (self.plan.record(step).cloned(), self.mode == Mode::Dry);
         crew.give(Order { task, job, record, is_again, is_dry, watch }, self.flights.len());
     }
 
     fn land(&mut self, task: &Task, done: Result<Done>, crew: &mut Crew<'_, 'env>) {
         let step = task.step;
-        let Some(Flight { since, is_told, grant, .. }) = self.flights.remove(&step) else { return };
-        let now = self.clock.elapsed();
+        let Some(Flight { lane, since, is_told, grant, references }) = self.flights.remove(&step) else { return };
+        let (now, how) = (self.ledger.now(), done.as_ref().map_or(How::Failed, |done| done.how));
         if is_told {
-            let how = done.as_ref().map_or(How::Failed, |done| done.how);
             let since = since + done.as_ref().map_or(Duration::ZERO, |done| done.waited);
             (self.tell)(Event::Ended { step, how, took: now - since });
-            self.outcome.steps[step.index()].span = matches!(how, How::Built | How::Substituted | How::Failed).then_some(since..now);
+            self.ledger.took(step, how, since..now);
         }
         if let Some((grant, _)) = grant {
             self.budget.end(&grant);
@@ -295,21 +302,24 @@ impl<'env> Scheduler<'_, 'env> {
                 return self.queues[Lane::Building as usize].push(*task, Duration::MAX);
             }
         }
-        if let (Ok(Done { report: Report::Present(record), how: How::Built, .. }), Action::Build(_)) = (&done, &self.graph[step].action) {
-            crew.push(record.clone(), self.watch);
+        if matches!(how, How::Substituted | How::WouldSubstitute) {
+            self.ledger.came_along(references, how);
         }
         self.record(task, done);
+        if let (Some(pusher), Some(object), Lane::Building | Lane::Cluster, How::Built) =
+            (self.realiser.pusher, self.plan.hash(step), lane, how)
+        {
+            let unsent = self.graph.explore(step, |_| true, |step| self.pushed.insert((step, self.plan.hash(step))));
+            let records = unsent.into_iter().rev().filter_map(|step| self.plan.record(step).cloned()).collect();
+            crew.push(pusher, object, records, self.watch);
+        }
     }
 
     fn record(&mut self, task: &Task, done: Result<Done>) {
         let step = task.step;
         let report = match done {
             _ if !self.plan.is_current(task) => Report::Miss,
-            Ok(Done { report, how, peak_memory, again, .. }) => {
-                let fate = &mut self.outcome.steps[step.index()];
-                *fate = Fate { how, peak_memory, again, span: fate.span.take(), ..Fate::default() };
-                report
-            }
+            Ok(done) => self.ledger.done(step, done),
             // What fails once the run has been told to stop has not failed by any fault of its own.
             Err(_) if self.watch.check().is_err() => Report::Failed,
             Err(error) => {
@@ -317,8 +327,7 @@ impl<'env> Scheduler<'_, 'env> {
                 let kept = kept.filter(|path| self.realiser.options.keep_failed && path.exists());
                 let failure = Failure { step, key: task.key, error, kept };
                 (self.tell)(Event::Failed(&failure));
-                self.outcome.steps[step.index()].how = How::Failed;
-                self.outcome.failures.push(failure);
+                self.ledger.failed(failure);
                 Report::Failed
             }
         };
@@ -326,34 +335,9 @@ impl<'env> Scheduler<'_, 'env> {
     }
 
     fn tick(&mut self) {
-        let now = self.clock.elapsed();
+        let now = self.ledger.now();
         let spent = |step| self.flights.get(&step).map_or(Duration::ZERO, |flight| now - flight.since);
         let width = self.realiser.cluster.as_ref().map_or(self.realiser.options.jobs, |cluster| cluster.capacity());
         (self.tell)(estimate::progress(self.graph, &self.plan, &self.costs, width, spent));
-    }
-
-    fn finish(mut self) -> Result<Outcome> {
-        let mut costs = Vec::new();
-        for (step, fate) in self.graph.steps().zip(&mut self.outcome.steps) {
-            let name = &self.graph[step].name;
-            fate.key = self.plan.key(step);
-            fate.record = self.plan.record(step).cloned();
-            fate.record.iter_mut().for_each(|record| record.name.clone_from(name));
-            fate.how = match (self.plan.state(step), self.mode) {
-                (State::Unreached | State::Known, _) => How::Unneeded,
-                (State::Present, _) => fate.how,
-                (State::Failed, _) if matches!(fate.how, How::Failed | How::WouldBuild | How::MayBuild) => fate.how,
-                (_, Mode::Real) => How::Blocked,
-                (State::Gathering, Mode::Dry) if fate.how != How::MayBuild => How::WouldBuild,
-                (_, Mode::Dry) => How::MayBuild,
-            };
-            if let (How::Built, Some(span)) = (fate.how, &fate.span) {
-                costs.push((name.as_str(), Cost { duration: span.end - span.start, peak_memory: fate.peak_memory }));
-            }
-        }
-        // Only the next run's guesses depend on these, so a full disk must not hide a build's own failure.
-        _ = self.realiser.store.note_costs(&costs);
-        self.outcome.elapsed = self.clock.elapsed();
-        Ok(self.outcome)
     }
 }

@@ -18,6 +18,11 @@ fn urls(action: &Action) -> &[String] {
     }
 }
 
+/// Not even a trusted key's word replaces a pin, so only `substitute`, which checks it, may go by such a record.
+pub fn needs_pin_check(action: &Action, record: &Record) -> bool {
+    !record.built_here && matches!(action, Action::Fetch { .. } | Action::FetchTree { .. })
+}
+
 impl Realiser<'_> {
     /// The store's records that count, newest first: what followed the newest is the likeliest to be there still.
     pub(super) fn own_records(&self, key: &Hash) -> Result<Vec<Record>> {
@@ -90,8 +95,10 @@ impl Realiser<'_> {
     }
 
     /// A record whose closure is in the store, and is now leased.
-    pub(super) fn obtain_here(&self, key: &Hash, chosen: Option<&Record>) -> Result<Option<Record>> {
-        let is_here = |record: &Record| Ok::<_, Error>(self.store.closure(&[record.object])?.is_some());
+    pub(super) fn obtain_here(&self, action: &Action, key: &Hash, chosen: Option<&Record>) -> Result<Option<Record>> {
+        let is_here = |record: &Record| {
+            Ok::<_, Error>(!needs_pin_check(action, record) && self.store.closure(&[record.object])?.is_some())
+        };
         if let Some(record) = chosen
             && is_here(record)?
         {
@@ -148,7 +155,7 @@ impl Realiser<'_> {
     /// Runs a derivation, unless another process turns out to have done so. Then there is no `Made`.
     pub(super) fn make(&self, job: &Job, watch: &Watch) -> Result<(Record, Option<Made>)> {
         let _lock = self.store.lock_key(&job.key, watch)?;
-        if let Some(record) = self.obtain_here(&job.key, None)? {
+        if let Some(record) = self.obtain_here(job.action, &job.key, None)? {
             return Ok((record, None));
         }
         let made = kind::make(self, job, watch)?;

@@ -22,7 +22,6 @@ pub const TURN: Duration = Duration::from_millis(4);
 
 #[derive(Clone)]
 pub struct Slots {
-    total: usize,
     pool: Arc<Mutex<Pool>>,
 }
 
@@ -53,11 +52,7 @@ impl Pool {
 impl Slots {
     pub fn new(total: usize) -> Self {
         let pool = Pool { free: total, accounts: VecDeque::new(), offered: Instant::now() };
-        Self { total, pool: Arc::new(Mutex::new(pool)) }
-    }
-
-    pub fn total(&self) -> usize {
-        self.total
+        Self { pool: Arc::new(Mutex::new(pool)) }
     }
 
     /// This can rise at any time while a jobserver build runs.
@@ -88,12 +83,6 @@ impl Slots {
 pub struct Held {
     slots: Slots,
     count: usize,
-}
-
-impl Held {
-    pub fn count(&self) -> usize {
-        self.count
-    }
 }
 
 impl Drop for Held {
@@ -160,9 +149,9 @@ mod tests {
         let slots = Slots::new(4);
         let held = slots.try_take(3).unwrap();
         assert!(slots.try_take(2).is_none());
-        assert_eq!((held.count(), slots.free()), (3, 1));
+        assert_eq!(slots.free(), 1);
         drop(held);
-        assert_eq!(slots.free(), slots.total());
+        assert_eq!(slots.free(), 4);
     }
 
     #[test]

@@ -13,7 +13,7 @@ const AWKWARD: &str = r#"
 
 #[test]
 fn an_awkward_tree_unpacks_as_with_gnu_tar() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     sh(s.dir(), AWKWARD);
     for format in ["--format=gnu", "--format=pax --pax-option=comment=global"] {
         sh(s.dir(), &format!("tar -czf a.tgz {format} -C in top; chmod a+r a.tgz"));

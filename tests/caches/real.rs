@@ -15,7 +15,7 @@ fn a_second_user_gets_rocm_thunk_through_every_kind_of_cache() {
         alice.push_to(url, "rocm-thunk").env("DRV_PUSH_TOKEN", TOKEN).ok();
     }
     for url in [&directory, &server.url, &plain, &s3.url("")] {
-        let bob = Space::new().as_user();
+        let bob = Space::new().unprivileged();
         S3::log_in(&bob, "guest");
         let pulled = pull(&bob, &format!("rocm-thunk --cache '{url}' --trust {}", alice.key));
         assert_eq!((hash_name(&pulled), warnings(&pulled)), (name.clone(), 0), "{url}");

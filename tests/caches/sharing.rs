@@ -144,7 +144,7 @@ fn a_reader_of_a_server_that_knows_no_ranges_gets_the_same() {
 
 #[test]
 fn a_directory_may_have_spaces_and_accents_and_another_user_may_read_it() {
-    let (alice, bob) = (Member::new("alice"), Space::new().as_user());
+    let (alice, bob) = (Member::new("alice"), Space::new().unprivileged());
     let dir = alice.path("café du coin");
     alice.push_to(&format!("file://{}", dir.display()), "app").ok();
     bob.drv(format!("realise {} --cache", alice.hash_name("app"))).arg(dir).ok();

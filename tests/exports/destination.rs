@@ -43,7 +43,7 @@ fn even_force_spares_the_store_and_the_working_directory() {
 
 #[test]
 fn an_empty_directory_is_filled_where_its_parent_cannot_be_written() {
-    let s = simple().as_user();
+    let s = simple().unprivileged();
     s.write("opt/mon é/.keep", "");
     sh(s.dir(), "rm opt/*/.keep; chmod 555 opt");
     s.drv("export a --format dir -o 'opt/mon é'").ok();

@@ -10,7 +10,7 @@ const FORMATS: [&str; 9] = ["dir", "tar.zst", "tar.gz", "tar.xz", "therock", "oc
 
 #[test]
 fn two_stores_export_the_same_bytes() {
-    let (first, second) = (stack(), stack_in(Space::new().as_user()));
+    let (first, second) = (stack(), stack_in(Space::new().unprivileged()));
     for format in FORMATS {
         let arguments = format!("export all --format {format} -o out/{format}");
         first.drv(&arguments).ok();
@@ -38,7 +38,7 @@ fn the_number_of_cores_changes_no_byte() {
 
 #[test]
 fn a_directory_is_a_writable_copy_that_works_where_it_is_moved() {
-    let s = stack_in(Space::new().as_user());
+    let s = stack_in(Space::new().unprivileged());
     assert_eq!(s.drv("export app --format dir -o copy").ok().path(), s.path("copy"));
     assert_eq!(described(s.path("copy")), prefix(&s, "app"));
     assert_eq!(sh(s.dir(), "find copy ! -perm -200 -o -type f -links +1"), "");

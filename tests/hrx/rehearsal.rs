@@ -114,7 +114,7 @@ fn the_archives_hold_it_and_its_sources(s: &Space, upstream: &Upstream, bundle: 
 
 fn another_user_gets_the_same_from_the_written_recipes(s: &Space, upstream: &Upstream) {
     assert!(s.read("home/.local/state/drv/drv.lock").contains("[locked.hrx-toolchain]"));
-    let other = Space::new().as_user();
+    let other = Space::new().unprivileged();
     s.drv("init --builtin").arg(other.dir()).ok();
     let [ours, theirs] = [s, &other].map(|s| {
         let paths = realise(s, upstream, "hrx hrx-release hrx-sources --locked --no-link").ok().json()["paths"].take();

@@ -34,7 +34,7 @@ package() {
 
 /// A space with the PKGBUILD above in `pkg`, and the server of its tarball.
 fn greeter() -> (Space, Server) {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     s.recipe_with(&["install"], "build.words = { template = 'sh', script = 'touch $out/words' }");
     s.write("greeter-1.2/greet", "Helo\n");
     s.write("repo/extra", "from git\n");

@@ -31,7 +31,7 @@ const ONE: &str = r#"echo one > "$out/text""#;
 
 #[test]
 fn the_path_is_the_object_and_the_link_is_its_closure() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     s.recipe(chain(ONE));
     let path = s.drv("realise top").ok().says("using `derivations`").path();
     assert!(path.starts_with(s.store()) && path.to_str().unwrap().ends_with("-top"));

@@ -34,7 +34,7 @@ struct Stranger {
 
 impl Stranger {
     fn new() -> Self {
-        let space = Space::new().as_user();
+        let space = Space::new().unprivileged();
         let store = Path::new("/dev/shm").join(space.dir().file_name().unwrap());
         Self { space: space.with_store(store) }
     }

@@ -42,7 +42,7 @@ fn a_moved_export_serves_a_c_program_with_only_the_hosts_runtimes() {
 #[test]
 #[ignore = "needs Debian's packages"]
 fn an_ordinary_user_runs_numactl() {
-    let (builder, user) = (Space::real(), Space::new().as_user());
+    let (builder, user) = (Space::real(), Space::new().unprivileged());
     let (key, cache) = (builder.drv("key generate test --out key").ok().stdout, builder.path("cache"));
     builder.drv(format!("push rocm --key key --to file://{}", cache.display())).ok();
     let run = format!("run rocm --offline --cache file://{} --trust {} --", cache.display(), key.trim());

@@ -149,7 +149,7 @@ fn doctor_passes_a_machine_that_can_build() {
 
 #[test]
 fn doctor_tells_what_only_some_recipes_need_from_what_all_do() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     let bare = s.drv("doctor").env("PATH", s.path("home")).ok().stdout;
     assert!(bare.lines().any(|line| line.starts_with("note") && line.contains("git")), "{bare}");
     let blocked = s.drv("doctor --store").arg(s.write("file", "").join("store")).fails().stdout;

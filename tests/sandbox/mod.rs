@@ -11,7 +11,7 @@ use crate::support::*;
 pub fn as_each_user(test: impl Fn(&Space)) {
     test(&Space::new());
     if is_root() {
-        test(&Space::new().as_user());
+        test(&Space::new().unprivileged());
     }
 }
 

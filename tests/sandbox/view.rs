@@ -28,7 +28,7 @@ fn two_users_with_other_habits_and_stores_get_one_object() {
     let script =
         "pwd; id; uname -n; umask; date +%Z; ulimit -s; ulimit -c; grep '^Sig[IB]' /proc/self/status; env | sort
                   touch new; stat -c '%n %a %U %G' new . /tmp $out /bin/sh /etc/passwd; stat -c %Y / /bin /bin/sh";
-    let (first, second) = (Space::new(), Space::new().as_user());
+    let (first, second) = (Space::new(), Space::new().unprivileged());
     declare(&first, "", script);
     declare(&second, "", script);
     let path = first.drv("realise a -j 1").ok().path();

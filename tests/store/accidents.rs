@@ -9,7 +9,7 @@ use super::*;
 
 #[test]
 fn what_a_killed_build_left_is_swept_by_the_next_run() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     kill(start_stuck_build(&s));
     let left = entries(&s, "runs");
     assert_eq!(left.len(), 2);

@@ -110,7 +110,7 @@ fn a_dry_run_changes_nothing_and_tells_the_bytes_that_du_then_loses() {
 
 #[test]
 fn a_log_stays_with_its_object_and_a_failure_goes_with_its_directory() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     s.recipe(
         r#"
         build.good = { template = "sh", script = "echo well; : > $out/x" }

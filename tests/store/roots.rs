@@ -12,7 +12,7 @@ fn roots(s: &Space) -> Vec<String> {
 
 #[test]
 fn a_link_holds_its_closure_and_downloads_and_needs_no_toolchain_afterwards() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     project(&s);
     s.drv("realise app").ok();
     s.drv("gc").ok();

@@ -11,7 +11,7 @@ fn built_app(s: &Space) -> PathBuf {
 
 #[test]
 fn a_damaged_file_is_named_with_all_that_share_it_and_is_built_again() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     let app = built_app(&s);
     s.drv("verify").ok().says("no damage");
     rot(&app.join("app"));
@@ -66,7 +66,7 @@ fn without_the_recipes_a_cache_repairs_and_without_that_it_is_set_aside() {
 
 #[test]
 fn what_lost_no_bytes_is_mended_where_it_lies() {
-    let s = Space::new().as_user();
+    let s = Space::new().unprivileged();
     sources(&s, &["a"]);
     for name in ["x", "y", "sub/z"] {
         s.write(format!("sources/a/{name}"), name);

@@ -1,5 +1,4 @@
 //! What the tests share: a space to run drv in, toolchains made of the host's programs, and servers.
-#![allow(dead_code, unused_imports)]
 
 mod drv;
 mod server;

@@ -38,7 +38,7 @@ impl Space {
     }
 
     /// drv runs as an ordinary user, even when the tests are root.
-    pub fn as_user(mut self) -> Self {
+    pub fn unprivileged(mut self) -> Self {
         if is_root() {
             self.user = Some(USER);
             self.own(&self.dir);

@@ -30,7 +30,7 @@ const RECIPE: &str = r#"
     from = ["greeter"]"#;
 
 fn space() -> Space {
-    let space = Space::new().as_user();
+    let space = Space::new().unprivileged();
     space.recipe(RECIPE);
     space
 }

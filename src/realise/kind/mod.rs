@@ -38,6 +38,12 @@ pub struct Made {
     pub waited: Duration,
 }
 
+impl From<Object> for Made {
+    fn from(object: Object) -> Self {
+        Self { object: object.hash, peak_memory: 0, url: None, waited: Duration::ZERO }
+    }
+}
+
 impl<'a> Job<'a> {
     pub fn new(derivation: &'a Derivation, key: Hash, hash_of: impl Fn(Step) -> Option<Hash>) -> Self {
         let inputs = derivation.inputs.iter().filter_map(|input| Some((input.role.clone(), hash_of(input.step)?)));
@@ -79,6 +85,9 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
             let tree = archive::unpack(&file(job.object(store, Role::Archive)?)?.path, how, &staging, watch)?;
             staging.finish(tree.into())?
         }
+        Action::Select(path) if path.is_root() && job.references().is_empty() && job.object(store, Role::Base)?.references.is_empty() => {
+            return Ok(Made::from(job.object(store, Role::Base)?));
+        }
         Action::Select(path) => pick::select(store, job, path, watch)?,
         Action::Files(paths) => pick::files(store, job, paths, watch)?,
         Action::Patches(files) => patch::gather(store, job, files, watch)?,
@@ -95,8 +104,7 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
 }
 
 fn commit(store: &Store, job: &Job, staged: Staged) -> Result<Made> {
-    let object = store.commit(staged, job.name, &job.references())?.hash;
-    Ok(Made { object, peak_memory: 0, url: None, waited: Duration::ZERO })
+    Ok(store.commit(staged, job.name, &job.references())?.into())
 }
 
 fn object(store: &Store, hash: &Hash) -> Result<Object> {
