@@ -8,7 +8,10 @@ use crate::support::*;
 
 fn subcommands(help: &str) -> Vec<&str> {
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|name| !["", "help"].contains(name)).collect()
+    listed
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|name| !["", "help"].contains(name))
+        .collect()
 }
 
 #[test]
@@ -39,7 +42,9 @@ fn bash_takes_the_completions() {
 #[test]
 fn misuse_exits_2() {
     let s = Space::new();
-    for arguments in ["", "realise", "realise a -j 0", "realise a --set x", "realise a --memory lots", "realise a --vary"] {
+    for arguments in
+        ["", "realise", "realise a -j 0", "realise a --set x", "realise a --memory lots", "realise a --vary"]
+    {
         assert_eq!(s.drv(arguments).exits(2).stdout, "");
     }
     s.drv("realise a").env("DRV_JOBS", "many").exits(2).says("`DRV_JOBS`");
@@ -76,7 +81,8 @@ fn flags_beat_variables_and_variables_beat_the_settings() {
 #[test]
 fn a_wrong_setting_is_named_with_its_file() {
     let s = Space::new();
-    for (text, cause) in [("job = 1", "`jobs`"), ("max_size = 'big'", "not a size"), ("limits.files = 1", "`entries`")] {
+    for (text, cause) in [("job = 1", "`jobs`"), ("max_size = 'big'", "not a size"), ("limits.files = 1", "`entries`")]
+    {
         s.write("home/.config/drv/config.toml", text);
         s.drv("list").fails().says("config.toml").says(cause);
     }
@@ -116,5 +122,8 @@ fn a_terminal_shows_the_latest_line_of_each_build_and_colour_can_be_refused() {
     };
     let (coloured, plain) = (run(&[]), run(&["NO_COLOR"]));
     assert!(coloured.contains("now compiling") && coloured.contains("\x1b[32m"), "{coloured:?}");
-    assert!(plain.contains("now compiling") && plain.contains("1 of 2 steps") && !plain.contains("\x1b[32m"), "{plain:?}");
+    assert!(
+        plain.contains("now compiling") && plain.contains("1 of 2 steps") && !plain.contains("\x1b[32m"),
+        "{plain:?}"
+    );
 }

@@ -33,7 +33,9 @@ fn imports_point_down() {
     assert_eq!(imports("use crate::{a, b::C};\ncrate::d::e()"), ["a", "b", "d"]);
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut checked = 0;
-    for file in ignore::Walk::new(&src).map(Result::unwrap).filter(|file| file.path().extension() == Some("rs".as_ref())) {
+    for file in
+        ignore::Walk::new(&src).map(Result::unwrap).filter(|file| file.path().extension() == Some("rs".as_ref()))
+    {
         let module = Path::new(file.path().strip_prefix(&src).unwrap().iter().next().unwrap()).file_stem().unwrap();
         let (module, source) = (module.to_str().unwrap(), std::fs::read_to_string(file.path()).unwrap());
         let Some(own) = layer(module) else {

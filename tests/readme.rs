@@ -20,7 +20,7 @@ fn the_commands_run() {
     s.drv("key generate team --out team.key").ok();
     assert_eq!(commands().len(), 7);
     for command in commands() {
-        let command = command.replace("../my-checkout", "my-checkout").replace("s3://team/cache", "cache");
+        let command = command.replace("../my-checkout", "my-checkout").replace("s3://team/cache", "./cache");
         match command.split_whitespace().collect::<Vec<_>>()[..2] {
             // Its pins are out of any test's reach; `hrx::` rehearses the rest.
             ["realise", "hrx"] => _ = s.drv(command).env("DRV_OFFLINE", "1").fails().says("upstream-deps"),

@@ -58,7 +58,13 @@ pub fn run(names: &[String], flags: &RealiseFlags, cx: &Context) -> Result<()> {
         if let (None, Some((short, _))) = (cx.stored(path)?, store_path(path)) {
             let remote = realiser.caches.find(&short).and_then(|hash| realiser.size_to_pull(hash, &mut HashSet::new()));
             let size = remote.ok_or_else(|| Error::new(format!("`{path}` is not in the store or in a cache")))?;
-            entries.push(Foreseen { action: "substitute", name: path, size: Some(size), certain: true, ..Foreseen::default() });
+            entries.push(Foreseen {
+                action: "substitute",
+                name: path,
+                size: Some(size),
+                certain: true,
+                ..Foreseen::default()
+            });
         }
     }
     let mut counted_once = HashSet::new();
@@ -71,7 +77,12 @@ pub fn run(names: &[String], flags: &RealiseFlags, cx: &Context) -> Result<()> {
             (How::WouldBuild | How::MayBuild, _) => "build",
             _ => continue,
         };
-        let mut entry = Foreseen { action, name: &derivation.name, certain: fate.how != How::MayBuild || graph.id(step).is_none(), ..Foreseen::default() };
+        let mut entry = Foreseen {
+            action,
+            name: &derivation.name,
+            certain: fate.how != How::MayBuild || graph.id(step).is_none(),
+            ..Foreseen::default()
+        };
         if action == "substitute" {
             entry.size = survey.hash(step).and_then(|hash| realiser.size_to_pull(hash, &mut counted_once));
         } else if action == "download" {

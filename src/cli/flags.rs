@@ -174,8 +174,11 @@ impl RealiseFlags {
         }
         if self.locked {
             let names: Vec<_> = unlocked.iter().map(|entry| format!("`{}`", entry.name)).collect();
-            return Err(Error::new(format!("`drv.lock` has no entry for {}, and `--locked` is given", names.join(", ")))
-                .hint("run `drv lock`, and commit the result"));
+            return Err(Error::new(format!(
+                "`drv.lock` has no entry for {}, and `--locked` is given",
+                names.join(", ")
+            ))
+            .hint("run `drv lock`, and commit the result"));
         }
         if graph.steps().any(|step| matches!(graph[step].action, Action::Build(_))) {
             self.realiser(cx)?.probe(&cx.watch)?;
@@ -236,7 +239,8 @@ impl RealiseFlags {
 
 /// The object of a name that has the form of a store path. A bare word is a derivation's name, unless it is `result`.
 fn pull(cx: &Context, realiser: &Realiser, text: &str) -> Result<Option<Object>> {
-    let is_word_for_link = !text.contains('/') && !text.starts_with("result") && std::path::Path::new(text).is_symlink();
+    let is_word_for_link =
+        !text.contains('/') && !text.starts_with("result") && std::path::Path::new(text).is_symlink();
     let Some((short, name)) = store_path(text).filter(|_| !is_word_for_link) else { return Ok(None) };
     let (store, caches) = (realiser.store, &realiser.caches);
     let mut found = None;
@@ -244,7 +248,8 @@ fn pull(cx: &Context, realiser: &Realiser, text: &str) -> Result<Option<Object>>
         found = match store.closure(&[hash])? {
             Some(mut closure) => closure.pop(),
             None => {
-                let pulled = cx.progress(format!("pulling {name}"), |watch| caches.pull(store, &hash, &name, None, watch))?;
+                let pulled =
+                    cx.progress(format!("pulling {name}"), |watch| caches.pull(store, &hash, &name, None, watch))?;
                 pulled.inspect(|_| note!("pulled {name}"))
             }
         };

@@ -117,7 +117,8 @@ impl<'a> Display<'a> {
         match event {
             Event::Started { step, is_pull, watch } => {
                 let derivation = &self.graph[step];
-                let title = format!("{} {}", if is_pull { "pulling" } else { verbs(&derivation.action)[0] }, derivation.name);
+                let title =
+                    format!("{} {}", if is_pull { "pulling" } else { verbs(&derivation.action)[0] }, derivation.name);
                 if !LIVE.is_hidden() {
                     self.lines.insert(step, Line::new(title, watch));
                 } else if !is_pull && matches!(derivation.action, Action::Build(_)) {
@@ -148,7 +149,8 @@ impl<'a> Display<'a> {
     fn explain(&self, Failure { step, key, error, kept }: &Failure) -> Error {
         let derivation = &self.graph[*step];
         let (name, cause) = (&derivation.name, error.to_string());
-        let (first, rest) = cause.split_once('\n').map_or((&*cause, String::new()), |(first, rest)| (first, format!("\n{rest}")));
+        let (first, rest) =
+            cause.split_once('\n').map_or((&*cause, String::new()), |(first, rest)| (first, format!("\n{rest}")));
         let verb = if derivation.action.is_download() { "cannot be fetched" } else { "failed" };
         let mut message = format!("`{name}` {verb}: {first}\n  --> {}{rest}", derivation.origin);
         let mut hint = error.hint();
@@ -159,7 +161,11 @@ impl<'a> Display<'a> {
                 message += &format!("\n  its directory is kept at `{}`", kept.display());
             }
             let enter = format!("`drv shell --build {name}` opens its sandbox");
-            hint.get_or_insert(if tail.is_empty() { enter } else { format!("`drv log {name}` has the whole log, and {enter}") });
+            hint.get_or_insert(if tail.is_empty() {
+                enter
+            } else {
+                format!("`drv log {name}` has the whole log, and {enter}")
+            });
         }
         Error::new(message).with_hint(hint)
     }

@@ -60,7 +60,8 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     if args.dry_run {
         return dry_run::run(&args.names, &args.flags, cx);
     }
-    let connect = |url: &String| Ok::<_, Error>(Pusher::new(url, push::secret_key(args.key.as_deref(), cx)?, &cx.watch)?);
+    let connect =
+        |url: &String| Ok::<_, Error>(Pusher::new(url, push::secret_key(args.key.as_deref(), cx)?, &cx.watch)?);
     let pusher = args.push.as_ref().map(connect).transpose()?;
     let mut realiser = Realiser { pusher: pusher.as_ref(), ..args.flags.realiser(cx)? };
     let was_absent: Vec<_> = args.names.iter().map(|name| Ok(cx.stored(name)?.is_none())).collect::<Result<_>>()?;
@@ -69,7 +70,8 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
 
     if cx.json {
         let name = |nth: usize| steps[nth].map_or(&args.names[nth], |step| &graph[step].name);
-        let paths: BTreeMap<_, _> = objects.iter().enumerate().map(|(nth, it)| (name(nth), it.path.to_string_lossy())).collect();
+        let paths: BTreeMap<_, _> =
+            objects.iter().enumerate().map(|(nth, it)| (name(nth), it.path.to_string_lossy())).collect();
         let pulled = (0..steps.len()).filter(|&nth| steps[nth].is_none() && was_absent[nth]).map(name);
         let substituted: Vec<_> = names(graph, outcome, How::Substituted).into_iter().chain(pulled).collect();
         output::json(&json!({ "paths": paths, "built": names(graph, outcome, How::Built), "substituted": substituted }))
@@ -95,7 +97,11 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
 }
 
 fn names<'a>(graph: &'a Graph, outcome: &Outcome, how: How) -> Vec<&'a String> {
-    graph.steps().filter(|&step| outcome[step].how == how && !graph[step].internal).map(|step| &graph[step].name).collect()
+    graph
+        .steps()
+        .filter(|&step| outcome[step].how == how && !graph[step].internal)
+        .map(|step| &graph[step].name)
+        .collect()
 }
 
 fn link(args: &Args, cx: &Context, Realised { graph, steps, objects, outcome }: &Realised) -> Result<()> {
@@ -121,7 +127,12 @@ fn link(args: &Args, cx: &Context, Realised { graph, steps, objects, outcome }: 
 fn build_again(cx: &Context, mut realiser: Realiser, graph: &Graph, targets: &[Step]) -> Result<()> {
     let is_build = |step: &Step| matches!(graph[*step].action, Action::Build(_));
     let (mut builds, others): (Vec<_>, Vec<_>) = targets.iter().partition(|step| is_build(step));
-    builds.extend(graph.reach(&others, |role| matches!(role, Role::From | Role::Runtime | Role::Base)).into_iter().filter(is_build));
+    builds.extend(
+        graph
+            .reach(&others, |role| matches!(role, Role::From | Role::Runtime | Role::Base))
+            .into_iter()
+            .filter(is_build),
+    );
     builds.sort_unstable();
     builds.dedup();
     if builds.is_empty() {

@@ -122,10 +122,15 @@ impl Settings {
             _ => dir.join(path),
         };
         let slurm::Settings { spool, program, cache, .. } = &mut self.slurm;
-        for path in [&mut self.store, spool, program].into_iter().chain(&mut self.key).filter(|path| !path.as_os_str().is_empty()) {
+        for path in [&mut self.store, spool, program]
+            .into_iter()
+            .chain(&mut self.key)
+            .filter(|path| !path.as_os_str().is_empty())
+        {
             *path = anchor(path);
         }
-        for place in self.mirrors.iter_mut().chain(&mut self.caches).chain(cache).filter(|place| !place.contains("://")) {
+        for place in self.mirrors.iter_mut().chain(&mut self.caches).chain(cache).filter(|place| !place.contains("://"))
+        {
             *place = anchor(place.trim().as_ref()).display().to_string();
         }
     }
@@ -137,11 +142,15 @@ impl Settings {
         self.offline = variable("DRV_OFFLINE", flag)?.unwrap_or(self.offline);
         self.stall_timeout = variable("DRV_STALL_TIMEOUT", parse_duration)?.or(self.stall_timeout);
         self.key = path_variable("DRV_KEY").or(self.key.take());
-        for (name, list) in [("DRV_MIRRORS", &mut self.mirrors), ("DRV_CACHES", &mut self.caches), ("DRV_TRUST", &mut self.trust)] {
+        for (name, list) in
+            [("DRV_MIRRORS", &mut self.mirrors), ("DRV_CACHES", &mut self.caches), ("DRV_TRUST", &mut self.trust)]
+        {
             variable(name, words)?.into_iter().for_each(|words| *list = words);
         }
         let slurm::Settings { cache, partition, account, time_limit, args, .. } = &mut self.slurm;
-        for (key, text) in [("CACHE", cache), ("PARTITION", partition), ("ACCOUNT", account), ("TIME_LIMIT", time_limit)] {
+        for (key, text) in
+            [("CACHE", cache), ("PARTITION", partition), ("ACCOUNT", account), ("TIME_LIMIT", time_limit)]
+        {
             *text = variable(&format!("DRV_SLURM_{key}"), str::parse)?.or(text.take());
         }
         variable("DRV_SLURM_ARGS", words)?.into_iter().for_each(|words| *args = words);
@@ -162,6 +171,7 @@ impl Settings {
         }
         let Some(unknown) = self.limits.keys().next() else { return Ok(()) };
         let known = limit::ALL.map(|limit| format!("`{}`", limit.key)).join(", ");
-        Err(Error::new(format!("`limits.{unknown}` in `{}` is no limit", self.file.display())).hint(format!("there are {known}")))
+        Err(Error::new(format!("`limits.{unknown}` in `{}` is no limit", self.file.display()))
+            .hint(format!("there are {known}")))
     }
 }

@@ -60,7 +60,12 @@ impl Graph {
     }
 
     /// The same from one step, in no order, stopping at those that `enter` refuses. It costs only what it visits.
-    pub fn explore(&self, from: Step, follow: impl Fn(&Role) -> bool, mut enter: impl FnMut(Step) -> bool) -> Vec<Step> {
+    pub fn explore(
+        &self,
+        from: Step,
+        follow: impl Fn(&Role) -> bool,
+        mut enter: impl FnMut(Step) -> bool,
+    ) -> Vec<Step> {
         let (mut pending, mut seen, mut entered) = (vec![from], HashSet::new(), Vec::new());
         while let Some(step) = pending.pop() {
             if seen.insert(step) && enter(step) {

@@ -57,7 +57,9 @@ impl Order<'_> {
             Work::Obtain => {
                 let chosen = record.as_ref();
                 // A download that a cache once gave is here, and only its pin is to be checked.
-                let here = chosen.map(|it| it.object).filter(|it| job.action.is_download() && realiser.store.has(it).unwrap_or(false));
+                let here = chosen
+                    .map(|it| it.object)
+                    .filter(|it| job.action.is_download() && realiser.store.has(it).unwrap_or(false));
                 let (found, how) = match self.is_dry {
                     true => (realiser.find_substitute(job, chosen)?, How::WouldSubstitute),
                     false => (realiser.substitute(job, chosen, watch)?, How::Substituted),
@@ -73,7 +75,9 @@ impl Order<'_> {
                 Done { again: Some(made.object), peak_memory: made.peak_memory, ..present(record.clone(), How::Built) }
             }
             Work::Run => match realiser.make(job, watch)? {
-                (record, Some(made)) => Done { peak_memory: made.peak_memory, waited: made.waited, ..present(record, How::Built) },
+                (record, Some(made)) => {
+                    Done { peak_memory: made.peak_memory, waited: made.waited, ..present(record, How::Built) }
+                }
                 (record, None) => present(record, How::Present),
             },
         })

@@ -53,7 +53,8 @@ pub(super) fn merge(
     mut take: impl FnMut(&Object, Dir) -> Dir,
 ) -> Result<Dir> {
     let trees = objects.iter().map(|object| Ok(take(object, directory(store, object)?)));
-    tree::merge(&trees.collect::<Result<Vec<_>>>()?, preferred).map_err(|Conflict { path, between }| {
-        Error::Conflict { path, between: between.map(|position| objects[position].name.clone()) }
+    tree::merge(&trees.collect::<Result<Vec<_>>>()?, preferred).map_err(|Conflict { path, between }| Error::Conflict {
+        path,
+        between: between.map(|position| objects[position].name.clone()),
     })
 }

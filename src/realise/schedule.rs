@@ -5,12 +5,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::budget::{Budget, Grant, HORIZON, Need};
+use super::crew::{Crew, Done, Order};
 use super::kind::{Job, Share};
 use super::ledger::Ledger;
 use super::plan::{Plan, Report, State, Task, Work};
 use super::queue::Queue;
 use super::supply::needs_pin_check;
-use super::crew::{Crew, Done, Order};
 use super::{Error, Failure, How, Outcome, Realiser, Result, estimate};
 use crate::derivation::{Action, Graph, Role, Step};
 use crate::limit::show_size;
@@ -27,12 +27,24 @@ pub enum Mode {
 
 pub enum Event<'a> {
     /// A step starts to run, or to look for its object in the caches.
-    Started { step: Step, is_pull: bool, watch: &'a Watch },
+    Started {
+        step: Step,
+        is_pull: bool,
+        watch: &'a Watch,
+    },
     /// `how` is `Unneeded` if the caches did not have it after all.
-    Ended { step: Step, how: How, took: Duration },
+    Ended {
+        step: Step,
+        how: How,
+        took: Duration,
+    },
     Failed(&'a Failure),
     /// Comes every [`TICK`] or so.
-    Tick { settled: usize, total: usize, remaining: Option<Duration> },
+    Tick {
+        settled: usize,
+        total: usize,
+        remaining: Option<Duration>,
+    },
 }
 
 /// Work of one lane never waits for another's, so downloads and builds overlap.
@@ -157,7 +169,9 @@ impl<'env> Scheduler<'_, 'env> {
         let clustered = self.realiser.cluster.as_ref().map_or(0, |cluster| cluster.capacity());
         let chores = self.realiser.options.jobs;
         let mut has_dropped = false;
-        for (lane, width) in [(Lane::Asking, 16), (Lane::Downloading, 8), (Lane::Chores, chores), (Lane::Cluster, clustered)] {
+        for (lane, width) in
+            [(Lane::Asking, 16), (Lane::Downloading, 8), (Lane::Chores, chores), (Lane::Cluster, clustered)]
+        {
             let room = width - self.flights.values().filter(|flight| flight.lane == lane).count();
             for (task, _) in self.take(lane, room, &mut has_dropped) {
                 self.launch(task, lane, None, crew);
@@ -207,12 +221,16 @@ impl<'env> Scheduler<'_, 'env> {
     /// Before the first step runs, if it looks as though a build will follow.
     fn probe(&mut self) -> Result<()> {
         let runs = |lane: Lane| !self.queues[lane as usize].is_empty();
-        if self.is_probed || !(runs(Lane::Building) || runs(Lane::Cluster) || self.queues[Lane::Downloading as usize].has(Work::Run)) {
+        if self.is_probed
+            || !(runs(Lane::Building) || runs(Lane::Cluster) || self.queues[Lane::Downloading as usize].has(Work::Run))
+        {
             return Ok(());
         }
         self.is_probed = true;
-        let may_run = |step| matches!(self.plan.state(step), State::Waiting | State::Gathering | State::Doing(Work::Run));
-        let builds = self.graph.steps().any(|step| matches!(self.graph[step].action, Action::Build(_)) && may_run(step));
+        let may_run =
+            |step| matches!(self.plan.state(step), State::Waiting | State::Gathering | State::Doing(Work::Run));
+        let builds =
+            self.graph.steps().any(|step| matches!(self.graph[step].action, Action::Build(_)) && may_run(step));
         if builds { self.realiser.probe(self.watch) } else { Ok(()) }
     }
 
@@ -254,7 +272,8 @@ impl<'env> Scheduler<'_, 'env> {
             let (needed, budget) = (needs[position].memory(1), self.realiser.options.memory);
             if needed > budget {
                 let (name, needed, budget) = (&self.graph[task.step].name, show_size(needed), show_size(budget));
-                self.watch.warn(format!("`{name}` needs {needed} of memory and the budget is {budget}, so it runs alone"));
+                self.watch
+                    .warn(format!("`{name}` needs {needed} of memory and the budget is {budget}, so it runs alone"));
             }
             self.budget.start(grant);
             self.launch(task, Lane::Building, Some((grant, held)), crew);
@@ -268,7 +287,9 @@ impl<'env> Scheduler<'_, 'env> {
         job.share = match &grant {
             // One more than any first run at this `-j` can have had.
             _ if is_again && options.vary => Share { jobs: options.jobs + 1, pool: None, shuffle: true },
-            Some((grant, _)) => Share { jobs: grant.jobs, pool: grant.pooled.then(|| self.slots.clone()), shuffle: false },
+            Some((grant, _)) => {
+                Share { jobs: grant.jobs, pool: grant.pooled.then(|| self.slots.clone()), shuffle: false }
+            }
             None => Share::default(),
         };
         let (watch, is_told) = (self.watch.child(), task.work != Work::LookUp && self.mode == Mode::Real);
@@ -276,7 +297,11 @@ impl<'env> Scheduler<'_, 'env> {
             (self.tell)(Event::Started { step, is_pull: task.work == Work::Obtain, watch: &watch });
         }
         let is_absent = |step| self.plan.hash(step).is_some_and(|hash| !self.realiser.store.has(&hash).unwrap_or(true));
-        let references = self.graph.explore(step, |role| task.work == Work::Obtain && *role == Role::Runtime, |it| it == step || is_absent(it));
+        let references = self.graph.explore(
+            step,
+            |role| task.work == Work::Obtain && *role == Role::Runtime,
+            |it| it == step || is_absent(it),
+        );
         self.flights.insert(step, Flight { lane, since: self.ledger.now(), is_told, grant, references });
         let (record, is_dry) = (self.plan.record(step).cloned(), self.mode == Mode::Dry);
         crew.give(Order { task, job, record, is_again, is_dry, watch }, self.flights.len());
@@ -297,7 +322,8 @@ impl<'env> Scheduler<'_, 'env> {
                 && !self.retries.contains_key(&step)
             {
                 let (name, jobs) = (&self.graph[step].name, grant.jobs.div_ceil(2));
-                self.watch.warn(format!("`{name}` ran out of memory, and is tried once more, alone, with `$jobs` = {jobs}"));
+                self.watch
+                    .warn(format!("`{name}` ran out of memory, and is tried once more, alone, with `$jobs` = {jobs}"));
                 self.retries.insert(step, jobs);
                 return self.queues[Lane::Building as usize].push(*task, Duration::MAX);
             }

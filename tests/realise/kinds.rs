@@ -17,7 +17,10 @@ fn a_new_patch_downloads_and_unpacks_nothing() {
     let (server, pin) = (Server::files(s.path("up")), s.drv("hash up/src.tgz").ok().stdout);
     let realise = |patches: &str| {
         let url = server.url("src.tgz");
-        s.recipe(format!("[source.src]\nurls = ['{url}']\nsha256 = '{}'\nstrip = 1\npatches = [{patches}]", pin.trim()));
+        s.recipe(format!(
+            "[source.src]\nurls = ['{url}']\nsha256 = '{}'\nstrip = 1\npatches = [{patches}]",
+            pin.trim()
+        ));
         s.drv("realise src --json").ok()
     };
     s.write("derivations/p/z.patch", patch("one", "two"));

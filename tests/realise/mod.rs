@@ -65,7 +65,10 @@ fn a_rename_builds_nothing_and_changes_only_the_label() {
     s.recipe(chain(ONE).replace("build.top", "build.summit"));
     let after = s.drv("realise summit --json").ok();
     assert_eq!(after.built(), [""; 0]);
-    assert_eq!(after.path().to_str().unwrap(), format!("{}summit", before.to_str().unwrap().strip_suffix("top").unwrap()));
+    assert_eq!(
+        after.path().to_str().unwrap(),
+        format!("{}summit", before.to_str().unwrap().strip_suffix("top").unwrap())
+    );
     assert_eq!(s.read(after.path().join("top")), "one\none\n");
 }
 
@@ -76,7 +79,10 @@ fn several_names_give_paths_and_links_in_their_order() {
     let bottom = s.drv("realise bottom --no-link").ok().path();
     assert!(!s.path("result").exists());
     let paths = s.drv("realize top -o out").arg(bottom.file_name().unwrap()).arg("middle").ok().stdout;
-    assert_eq!(paths.lines().map(|path| path.rsplit('-').next().unwrap()).collect::<Vec<_>>(), ["top", "bottom", "middle"]);
+    assert_eq!(
+        paths.lines().map(|path| path.rsplit('-').next().unwrap()).collect::<Vec<_>>(),
+        ["top", "bottom", "middle"]
+    );
     assert_eq!([s.read("out/top"), s.read("out-2/text"), s.read("out-3/middle")], ["one\none\n", "one\n", "one\n"]);
     s.drv(format!("realise {}-absent", "a".repeat(32))).fails().says("is not in the store");
 }
@@ -109,7 +115,9 @@ fn offline_lists_every_missing_input_before_anything_runs() {
     let (s, server) = (Space::new(), Server::start(|_, _| {}));
     let fetch = |name| format!("[fetch.{name}]\nurls = ['{}']\nsha256 = '{}'\n", server.url(name), sha256(name));
     let build = "[build.all]\ntemplate = 'sh'\ninputs = { a = 'a', b = 'b', c = 'c', d = 'debs' }\nscript = ':'\n";
-    s.recipe([fetch("a"), fetch("b"), fetch("c"), build.into(), "[toolchain.debs]\npackages = ['dash']".into()].concat());
+    s.recipe(
+        [fetch("a"), fetch("b"), fetch("c"), build.into(), "[toolchain.debs]\npackages = ['dash']".into()].concat(),
+    );
     s.write("mirror/any name", "b");
     let output = s.drv("realise all --offline --mirror mirror").fails();
     output.says("3 inputs").says(server.url("a")).says(sha256("c")).says("`debs` has no entry in `drv.lock`");

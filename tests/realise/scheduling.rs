@@ -35,7 +35,12 @@ fn a_build_runs_while_a_download_is_still_open() {
         wait_until(|| has_logged(&watched.upgrade().unwrap(), "ran"));
         reply(stream, 200, &[], "late");
     });
-    s.recipe(format!("{}[fetch.f]\nurls = ['{}']\nsha256 = '{}'", build("a", "", "echo ran"), server.url("f"), sha256("late")));
+    s.recipe(format!(
+        "{}[fetch.f]\nurls = ['{}']\nsha256 = '{}'",
+        build("a", "", "echo ran"),
+        server.url("f"),
+        sha256("late")
+    ));
     assert_eq!(s.drv("realise f a -j 1 --json").ok().built(), ["a", "f", "host"]);
 }
 

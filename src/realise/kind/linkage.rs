@@ -42,12 +42,15 @@ pub fn check(store: &Store, job: &Job, build: &Build, output: &Staged) -> Result
     // Each library that is still unaccounted for, with the first file that needs it.
     let mut needs = BTreeMap::new();
     for (dynamic, file) in linked.into_iter().filter_map(|(dynamic, file)| Some((dynamic?, file))) {
-        let is_fixed = |runpath: &&String| ["/build", "/in", "/out", &build.prefix].iter().any(|dir| Path::new(runpath).starts_with(dir));
+        let is_fixed = |runpath: &&String| {
+            ["/build", "/in", "/out", &build.prefix].iter().any(|dir| Path::new(runpath).starts_with(dir))
+        };
         if let Some(runpath) = dynamic.runpaths.iter().find(is_fixed).filter(|_| !build.allow_absolute_runpaths) {
             return Err(Error::Runpath { file, runpath: runpath.clone() });
         }
         let is_runtime = |name: &str| name.split_once(".so").is_some_and(|(stem, _)| RUNTIMES.contains(&stem));
-        for name in dynamic.needed.into_iter().filter(|name| !is_runtime(name) && !build.host_libraries.contains(name)) {
+        for name in dynamic.needed.into_iter().filter(|name| !is_runtime(name) && !build.host_libraries.contains(name))
+        {
             needs.entry(name).or_insert_with(|| file.clone());
         }
     }

@@ -74,7 +74,8 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
     let mut url = None;
     let staged = match job.action {
         Action::Fetch { .. } | Action::FetchTree { .. } | Action::Git(_) | Action::Image(_) => {
-            let failed = |cause: crate::fetch::Error| Error::Download { cause: cause.into(), caches: realiser.caches.urls() };
+            let failed =
+                |cause: crate::fetch::Error| Error::Download { cause: cause.into(), caches: realiser.caches.urls() };
             let fetched = realiser.fetcher.fetch(job.action, watch).map_err(failed)?;
             url = fetched.url;
             fetched.staged
@@ -85,7 +86,11 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
             let tree = archive::unpack(&file(job.object(store, Role::Archive)?)?.path, how, &staging, watch)?;
             staging.finish(tree.into())?
         }
-        Action::Select(path) if path.is_root() && job.references().is_empty() && job.object(store, Role::Base)?.references.is_empty() => {
+        Action::Select(path)
+            if path.is_root()
+                && job.references().is_empty()
+                && job.object(store, Role::Base)?.references.is_empty() =>
+        {
             return Ok(Made::from(job.object(store, Role::Base)?));
         }
         Action::Select(path) => pick::select(store, job, path, watch)?,
@@ -94,7 +99,9 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
         Action::Patch => patch::apply(store, job, watch)?,
         Action::Toolchain => toolchain::install(store, job, watch)?,
         Action::Merge(merge) => merge::merge(store, job, merge, watch)?,
-        Action::Build(build) if let Some(cluster) = &realiser.cluster => return cluster.build(realiser, job, build, watch),
+        Action::Build(build) if let Some(cluster) = &realiser.cluster => {
+            return cluster.build(realiser, job, build, watch);
+        }
         Action::Build(build) => {
             return build::make(store, job, build, &store.log_path(&job.key), realiser.options.keep_failed, watch);
         }

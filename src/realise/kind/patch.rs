@@ -13,7 +13,9 @@ const SERIES: &str = "series";
 
 pub fn gather(store: &Store, job: &Job, files: &[PatchFile], watch: &Watch) -> Result<Staged> {
     let (mut staging, mut patches) = (store.staging(watch)?, Vec::new());
-    for (PatchFile { name, path }, holder) in files.iter().zip(job.objects(store, |role| matches!(role, Role::Patch(_)))?) {
+    for (PatchFile { name, path }, holder) in
+        files.iter().zip(job.objects(store, |role| matches!(role, Role::Patch(_)))?)
+    {
         let tree = store.listing(&holder.hash)?;
         staging.draw_on(&holder, &tree);
         let file = file_at(&holder, &tree, path)?;
@@ -21,7 +23,8 @@ pub fn gather(store: &Store, job: &Job, files: &[PatchFile], watch: &Watch) -> R
             patches.push((Name::new(name)?, file));
             continue;
         }
-        let listed = listed(&read(&staging, &file)?).map_err(|line| Error::Series { series: path.to_string(), line })?;
+        let listed =
+            listed(&read(&staging, &file)?).map_err(|line| Error::Series { series: path.to_string(), line })?;
         for listed in listed {
             let path: TreePath = path.parent().unwrap_or_default().names().chain(listed.names()).collect();
             patches.push((Name::new(listed.as_bytes().replace("/", "-"))?, file_at(&holder, &tree, &path)?));

@@ -39,7 +39,9 @@ pub fn install(store: &Store, job: &Job, watch: &Watch) -> Result<Staged> {
         watch.advance(package.totals.bytes);
         tree
     };
-    for package in packages.par_iter().with_max_len(1).map(unpack).collect::<Result<Vec<_>, _>>()? {
+    // On the shared threads, this long job would hold up every short one behind it.
+    let threads = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
+    for package in threads.install(|| packages.par_iter().with_max_len(1).map(unpack).collect::<Result<Vec<_>, _>>())? {
         root.install(&package)?;
     }
     link_alternatives(&mut root)?;
