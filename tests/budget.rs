@@ -179,18 +179,18 @@ fn a_killed_builds_slots_come_back() {
 }
 
 #[test]
-#[ignore = "needs make, and ninja 1.13 or later"]
+#[ignore = "needs make, and ninja 1.13 as `ninja-1.13`"]
 fn ninja_and_make_share_the_slots() {
     let s = Space::new();
     let ninja = |command: &str| {
         format!(
             "cat > command <<'END'\n{command}\nEND\nprintf 'rule run\\n command = sh command\\n' > build.ninja\n\
-             seq -f 'build t%g: run' 8 >> build.ninja\nninja"
+             seq -f 'build t%g: run' 8 >> build.ninja\nninja-1.13"
         )
     };
     let both =
         build("n", "jobserver = 'fifo'", &ninja(STAMPED)) + &build("m", "jobserver = 'fds'", &nested_make(8, STAMPED));
-    s.recipe_with(&["make", "ninja"], both + &build("lone", "jobserver = 'fifo'", &ninja(&meet(6))));
+    s.recipe_with(&["make", "ninja-1.13"], both + &build("lone", "jobserver = 'fifo'", &ninja(&meet(6))));
     s.drv("realise n m -j 3").ok();
     assert_eq!(overlap(&s), (16, 3));
     s.drv("realise lone -j 6").ok();
