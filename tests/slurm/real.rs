@@ -141,3 +141,16 @@ fn a_restarted_drv_picks_up_its_jobs_running_or_finished() {
     assert_eq!(succeeded(drv).says("an earlier run left `b` as Slurm job").built(), ["a", "b"]);
     assert_eq!((c.calls("sbatch").len(), c.s.drv("log b").ok().stdout), (2, "begun\n".into()));
 }
+
+#[test]
+#[ignore = "needs root, Slurm, munge and SeaweedFS"]
+fn inputs_and_results_travel_through_s3() {
+    let (c, s3) = (Cluster::start(), crate::caches::servers::S3::start());
+    c.s.recipe(build("a", "", ":") + &build("b", "runtime = ['a']", ":"));
+    let drv = c.realise("b").env("DRV_SLURM_CACHE", s3.url("jobs"));
+    drv.env("AWS_ACCESS_KEY_ID", "ci").env("AWS_SECRET_ACCESS_KEY", "ci/secret+").ok();
+    assert_eq!((sh(c.s.dir(), "ls result/"), c.s.path("cache").exists()), ("a\nb\n".into(), false));
+    let handed = c.s.read("handed") + &c.s.read("sbatch.calls");
+    let secrets: Vec<_> = handed.lines().filter(|line| line.contains("ci/secret+")).collect();
+    assert_eq!(secrets, ["AWS_SECRET_ACCESS_KEY=ci/secret+"; 2], "in the environment alone");
+}
