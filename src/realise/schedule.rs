@@ -177,7 +177,8 @@ impl<'env> Scheduler<'_, 'env> {
                 self.launch(task, lane, None, crew);
             }
         }
-        let free = self.slots.free();
+        // Counting takes back the slots on offer, and ninja looks for one only when a command of its own ends.
+        let free = if self.queues[Lane::Building as usize].is_empty() { 0 } else { self.slots.free() };
         let waiting = self.take(Lane::Building, if free == 0 { 0 } else { HORIZON }, &mut has_dropped);
         self.admit(waiting, free, crew);
         if has_dropped { self.dispatch(crew) } else { Ok(()) }
