@@ -8,6 +8,7 @@ use std::{iter, thread};
 
 use hyper::body::Bytes;
 use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::CParameter;
 
 use super::ahead::{ahead, cores, each};
 use super::audit::Audit;
@@ -20,7 +21,10 @@ use crate::watch::Watch;
 
 type Frames = HashMap<Frame, Bytes>;
 
-const LEVEL: i32 = 3;
+/// zstd's fastest strategy with a larger table and shorter matches. On binaries it gives 2% more bytes than the default
+/// level, in 60% of the time.
+const TUNING: [CParameter; 4] =
+    [CParameter::CompressionLevel(1), CParameter::WindowLog(20), CParameter::HashLog(16), CParameter::MinMatch(5)];
 const PACK_SIZE: usize = 32 << 20;
 const UPLOADS: usize = 3;
 /// A smaller pack is sent without asking whether an interrupted push has left it there.
@@ -38,7 +42,7 @@ thread_local! {
 
 pub fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
     COMPRESSOR.with_borrow_mut(|compressor| {
-        compressor.set_compression_level(LEVEL)?;
+        TUNING.into_iter().try_for_each(|parameter| compressor.set_parameter(parameter))?;
         Ok(compressor.compress(bytes)?)
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::diff::files::Files;
-use super::markup::count;
+use super::markup::counted;
 use super::{Context, Result};
 use crate::store::{Contents, Object};
 
@@ -14,7 +14,7 @@ pub fn report(cx: &Context, name: &str, first: &Object, second: &Object) -> Resu
     let load = |object: &Object| store.listing(&object.hash).map(|tree| (Contents::of(object, &tree), tree));
     let ((before, old), (after, new)) = (load(first)?, load(second)?);
     let files = Files::new([(&old, &before), (&new, &after)], MOST_FILES, &cx.watch)?;
-    note!("`{name}` is not reproducible: its two builds differ in {}", count(files.len(), "file"));
+    note!("`{name}` is not reproducible: its two builds differ in {}", counted(files.len(), "file"));
     note!("{}", console::strip_ansi_codes(files.text(MOST_FILES).trim_end()));
     for suspect in files.suspects().collect::<BTreeSet<_>>() {
         note!("hint: for {}, {}", suspect.words(), suspect.remedy());

@@ -98,7 +98,11 @@ fn probe(scratch: &Scratch) -> Finding {
 
 fn budget(cx: &Context) -> Result<Finding> {
     let options = RealiseFlags::default().realiser(cx)?.options;
-    Ok(Finding::fine(format!("{} and {} of memory", output::counted(options.jobs, "job"), show_size(options.memory))))
+    Ok(Finding::fine(format!(
+        "{} and {} of memory",
+        super::markup::counted(options.jobs, "job"),
+        show_size(options.memory)
+    )))
 }
 
 fn program(name: &str, remedy: &str) -> Finding {

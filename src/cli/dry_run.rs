@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::context::store_path;
 use super::flags::RealiseFlags;
-use super::output::counted;
+use super::markup::counted;
 use super::{Context, Error, Result, output};
 use crate::derivation::Action;
 use crate::http::redact;

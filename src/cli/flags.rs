@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::context::store_path;
-use super::output::counted;
+use super::markup::counted;
 use super::progress::Display;
 use super::{Context, Error, Result};
 use crate::cache::{Caches, PublicKey};

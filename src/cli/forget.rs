@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::flags::{RealiseFlags, RecipeFlags};
-use super::output::{self, counted};
+use super::markup::counted;
+use super::output;
 use super::{Context, Result};
 use crate::store::Record;
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::output::{self, counted};
+use super::markup::counted;
+use super::output;
 use super::{Context, Error, Result};
 use crate::limit::{parse_duration, parse_size, show_size};
 use crate::store::{self, Collected, GarbageKind, Policy};

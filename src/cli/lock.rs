@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use super::flags::RealiseFlags;
-use super::output::counted;
+use super::markup::counted;
 use super::{Context, Result, output};
 use crate::recipe::Lockable;
 

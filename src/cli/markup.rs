@@ -91,7 +91,7 @@ pub fn number(count: usize) -> String {
 }
 
 /// `1 file`, `20,128 files`.
-pub fn count(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 

@@ -71,8 +71,3 @@ pub fn warning(text: &str) {
 pub fn printable(text: &str) -> String {
     console::strip_ansi_codes(text).chars().filter(|&c| !c.is_control() || c == '\n' || c == '\t').collect()
 }
-
-/// `1 build`, `2 builds`
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::flags::RealiseFlags;
-use super::output::counted;
+use super::markup::counted;
 use super::{Context, Error, Result, output};
 use crate::cache::{Pushed, Pusher, SecretKey};
 use crate::derivation::Step;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::flags::{RealiseFlags, Realised, attempt, succeeded};
-use super::output::counted;
+use super::markup::counted;
 use super::{Context, Error, Result, check, dry_run, gc, output, push};
 use crate::cache::Pusher;
 use crate::derivation::{Action, Graph, Role, Step};

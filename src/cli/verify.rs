@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::flags::{RealiseFlags, attempt};
-use super::output::{self, counted, printable};
+use super::markup::counted;
+use super::output::{self, printable};
 use super::{Context, Error, Result};
 use crate::limit::show_size;
 use crate::realise::{self, Realiser};

@@ -17,7 +17,7 @@ use super::contents::below;
 use super::folder::{At, Entry, Folder, Kind, Stat, remove_tree};
 use super::index::Row;
 use super::object::Listing;
-use super::{Error, Object, Result, Store, disk, scan};
+use super::{Error, Object, Result, Store, disk, hashing, scan};
 use crate::tree::{self, Hash, Node, TreePath};
 use crate::watch::Watch;
 
@@ -66,7 +66,7 @@ impl scan::Policy for Reading<'_> {
         // One further name is the pool's.
         let shared = stat.links > 2;
         let known = if shared { self.seen.0.lock().get(&stat.inode).copied() } else { None };
-        let hash = match known.map_or_else(|| disk::hash_file(file, stat.size, watch), Ok) {
+        let hash = match known.map_or_else(|| hashing::hash_stored(file, stat.size, watch), Ok) {
             Err(error) if is_damage(&error) => Hash([0; 32]),
             hash => hash?,
         };

@@ -1,5 +1,6 @@
 //! Copying a user's files in.
 
+use std::cmp::Reverse;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 
@@ -8,10 +9,10 @@ use rayon::prelude::*;
 
 use super::contents::below;
 use super::folder::At;
-use super::{Error, Object, Result, Staged, Store, disk};
+use super::{Error, Object, Result, Staged, Store, disk, hashing};
 use crate::derivation::Local;
 use crate::limit;
-use crate::tree::Hash;
+use crate::tree::{File, Hash, TreePath};
 use crate::watch::Watch;
 
 /// From this many entries on, an edit should not cost reading all the other files back from the pool.
@@ -42,7 +43,8 @@ impl Store {
         // The user may name a single file through a symlink.
         let root = if local.embedded.is_none() { fs::canonicalize(&local.path)? } else { local.path.clone() };
         watch.begin(0, local.tree.totals().bytes);
-        local.tree.files().par_iter().enumerate().try_for_each(|(nth, (path, file))| {
+        let files = local.tree.files();
+        let take = |(nth, (path, file)): (usize, &(TreePath, File))| {
             if staging.bases.has(file) || staging.reuse(path, file)? {
                 watch.advance(file.size);
                 return Ok(());
@@ -50,14 +52,20 @@ impl Store {
             let origin = below(&root, path);
             let copy = staging.create(path, |target| match &local.embedded {
                 Some(contents) => disk::fill(target, file.executable, &mut &contents[nth][..]),
-                None => disk::copy(target, file.executable, At::whole(&origin), file.size, watch),
+                None => hashing::copy(target, file.executable, At::whole(&origin), file.size, watch),
             });
             match copy {
                 Ok(copy) if copy == *file => Ok(()),
                 Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
                 _ => Err(Error::Changed(origin)),
             }
-        })?;
+        };
+        // The kernel lets one thread write to a file, so the largest start first, each on its own.
+        let (mut large, small): (Vec<_>, Vec<_>) =
+            files.iter().enumerate().partition(|(_, (_, file))| file.size >= 1 << 20);
+        large.sort_by_key(|(_, (_, file))| Reverse(file.size));
+        large.into_iter().par_bridge().try_for_each(take)?;
+        small.into_par_iter().try_for_each(take)?;
         staging.finish(local.tree.clone())
     }
 }

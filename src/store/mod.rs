@@ -22,6 +22,7 @@ mod disk;
 mod error;
 mod folder;
 mod gc;
+mod hashing;
 pub mod history;
 mod import;
 mod index;

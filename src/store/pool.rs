@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::folder::{self, At, Stat};
-use super::{Staged, Store, disk};
+use super::{Staged, Store, disk, hashing};
 use crate::tree::File;
 use crate::watch::Watch;
 
@@ -36,7 +36,7 @@ impl Store {
         let at = At::whole(target);
         at.link_to(&self.pool_path(file))?;
         if disk::looks_stored(&at.stat()?, file)
-            && disk::hash_file(at, file.size, watch).is_ok_and(|it| it == file.hash)
+            && hashing::hash_stored(at, file.size, watch).is_ok_and(|it| it == file.hash)
         {
             return Ok(());
         }

@@ -9,7 +9,8 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     bincode::serde::encode_to_vec(value, config::legacy()).expect("plain data always encodes into memory")
 }
 
-/// Strings and bytes are read from the slice, so a forged length fails before anything is allocated for it.
+/// What comes from elsewhere must be decoded into `&str` and `&[u8]`. An owned string is allocated at the length that
+/// it claims, up to `MOST`.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Error> {
     const MOST: usize = 1 << 31;
     match bincode::serde::borrow_decode_from_slice(bytes, config::legacy().with_limit::<MOST>()) {

@@ -31,6 +31,8 @@ impl<'a> Side<'a> {
 pub struct Bench {
     dir: PathBuf,
     pub rounds: usize,
+    /// What is read before each turn, so that no side pays for what the kernel happened to evict.
+    pub warm: &'static str,
     turns: usize,
 }
 
@@ -69,7 +71,7 @@ impl Bench {
     pub fn new(rounds: usize) -> Self {
         let base = std::env::var_os("DRV_TEST_DIR").unwrap_or("/var/tmp".into());
         let dir = tempfile::Builder::new().prefix("drv-bench-").tempdir_in(base).unwrap().keep();
-        let bench = Self { dir, rounds, turns: 0 };
+        let bench = Self { dir, rounds, warm: "", turns: 0 };
         fs::create_dir_all(bench.dir.join("data/bin")).unwrap();
         fs::create_dir(bench.job()).unwrap();
         let drv = std::env::var_os("DRV_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_drv").into());
@@ -110,7 +112,8 @@ impl Bench {
     }
 
     /// Nothing is removed between rounds, since a file system is slower for a while after many deletions.
-    pub fn clear(&self) {
+    pub fn clear(&mut self) {
+        self.warm = "";
         self.run(&self.dir, "chmod -R u+w job; rm -rf job; mkdir job; sync");
     }
 
@@ -119,7 +122,7 @@ impl Bench {
         self.turns += 1;
         let dir = self.job().join(format!("turn-{}", self.turns));
         fs::create_dir(&dir).unwrap();
-        self.run(&dir, &format!("{}\nsync", side.before));
+        self.run(&dir, &format!("{}\nsync; find /dev/null {} -type f -exec cat {{}} +", side.before, self.warm));
         let [out, err] = ["out", "err"].map(|name| std::fs::File::create(dir.join(name)).unwrap());
         let start = Instant::now();
         let pid = self.shell(&dir, side.run).stdout(out).stderr(err).spawn().map(|child| child.id()).unwrap();

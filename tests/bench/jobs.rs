@@ -71,6 +71,7 @@ fn unpack(bench: &mut Bench, title: &str) {
     pack(bench, "it");
     bench.prepare("nix hash path $(realpath tree) > nar-hash");
     let prefetch = "read pin < $job/nar-hash; nix store prefetch-file --unpack --name it --expected-hash $pin file://$job/it.tar.zst";
+    bench.warm = "$job/it.tar.zst";
     bench.compare(
         title,
         side("drv realise -f $job/it.toml it", "diff -r result/ $job/tree/"),
@@ -114,6 +115,7 @@ fn add_binaries(bench: &Bench) {
 
 pub fn add_and_verify(bench: &mut Bench) {
     add_binaries(bench);
+    bench.warm = "$data/binaries";
     bench.compare(
         "add a directory of binaries",
         side(ADD, HAS_BINARIES),
@@ -131,6 +133,7 @@ pub fn add_and_verify(bench: &mut Bench) {
         )
     };
     let hash_all = "find $data/binaries -type f -exec b3sum {} +";
+    bench.warm = "$data/binaries $job/store/objects $job/nix";
     bench.compare(
         "verify them",
         side(
@@ -150,6 +153,7 @@ pub fn push_and_pull(bench: &mut Bench) {
     bench.prepare(&format!("drv key generate bench --out key 2> log; tar -cf binaries.tar -C $data binaries; {push} 2> log; {nix_push} 2> log; {compress}"));
     let is_as_large =
         |name: &str| format!("test $(du -sm {name} | cut -f1) -ge $(($(du -sm $job/{name} | cut -f1) - 1))");
+    bench.warm = "$job/binaries.tar $job/store/objects $job/nix";
     bench.compare(
         "push them to a directory",
         side(push, &is_as_large("cache")),
@@ -157,6 +161,7 @@ pub fn push_and_pull(bench: &mut Bench) {
         Some(("zstd -T0", side(compress, &is_as_large("binaries.tar.zst")))),
     );
     bench.prepare(r#"du -sb cache nix-cache | xargs | awk '{ printf "the caches hold %d and %d bytes: %.3f×\n", $1, $3, $1 / $3 }' >&2"#);
+    bench.warm = "$job/binaries.tar.zst $job/cache $job/nix-cache";
     bench.compare(
         "pull them into an empty store",
         side("drv realise $(cat $job/drv-path) --cache file://$job/cache", HAS_BINARIES),

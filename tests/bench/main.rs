@@ -12,7 +12,7 @@ use clap::Parser;
 
 type Job = fn(&mut Bench);
 
-const JOBS: [(&str, Job); 11] = [
+const JOBS: [(&str, Job); 12] = [
     ("builds", jobs::builds),
     ("unpack", jobs::unpack_binaries),
     ("sources", jobs::unpack_sources),
@@ -23,6 +23,7 @@ const JOBS: [(&str, Job); 11] = [
     ("patch", sizes::patch),
     ("checkout", sizes::checkout),
     ("start", sizes::start),
+    ("diff", sizes::diff),
     ("graphs", sizes::graphs),
 ];
 

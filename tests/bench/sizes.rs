@@ -101,6 +101,22 @@ pub fn start(bench: &mut Bench) {
     bench.compare("the same, merging their 5,800 files first", side(&first, check).after(&new), None, None);
 }
 
+pub fn diff(bench: &mut Bench) {
+    for tree in ["a", "b"] {
+        (0..20_128).for_each(|n| bench.write(format!("{tree}/{}/{n}.h", n / 100), format!("{tree} {n}\n")));
+    }
+    bench.write("it.toml", "source.a.path = 'a'\nsource.b.path = 'b'");
+    bench.prepare("drv realise -f it.toml a b 2> log");
+    let markdown = "drv diff $job/result $job/result-2 --store $job/store --format markdown";
+    let plain = side("diff -rq $job/a $job/b || test $? = 1", "test $(wc -l < out) = 20128");
+    bench.compare(
+        "`diff` of 20,128 changed files",
+        side(markdown, "grep -q 20,128 out"),
+        None,
+        Some(("diff -rq", plain)),
+    );
+}
+
 pub fn graphs(bench: &mut Bench) {
     let rounds = bench.rounds;
     for (title, count) in [("10,000", 10_000), ("100,000", 100_000)] {

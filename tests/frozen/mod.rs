@@ -58,5 +58,8 @@ fn a_cache_is_read_and_its_key_still_signs() {
     s.drv("cache verify ./cache").ok();
 
     s.drv("push app --offline --store old-store --to ./new-cache --key key").ok();
-    assert_is_app(&s, &s.drv("realise app --offline --json --store other --cache ./new-cache --trust").arg(public).ok());
+    assert_is_app(
+        &s,
+        &s.drv("realise app --offline --json --store other --cache ./new-cache --trust").arg(public).ok(),
+    );
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::cache::upkeep::{self, Policy};
-use crate::cli::output::counted;
+use crate::cli::markup::counted;
 use crate::cli::{Context, Error, Result, output};
 use crate::limit::{show_duration, show_size};
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::comment::{Comment, cell};
 use crate::cli::Result;
-use crate::cli::markup::{Plain, count, number, some_of};
+use crate::cli::markup::{Plain, counted, number, some_of};
 use crate::cli::why::causes::{first_lines, write_diff};
 use crate::realise::explain::{Detail, Inspection, Parts, Suspect, describe, inspect};
 use crate::tree::{self, Change, File, Node, Source, TreePath};
@@ -69,7 +69,7 @@ impl<'a> Files<'a> {
         match self.len() {
             0 => "No file differs.".into(),
             1 => format!("1 file differs: {}.", counts.join(", ")),
-            files => format!("{} differ: {}.", count(files, "file"), counts.join(", ")),
+            files => format!("{} differ: {}.", counted(files, "file"), counts.join(", ")),
         }
     }
 

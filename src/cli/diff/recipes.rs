@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::comment::{Comment, cell};
 use super::{Args, Format};
-use crate::cli::markup::{Code, count, number, some_of};
+use crate::cli::markup::{Code, counted, number, some_of};
 use crate::cli::why::causes::{Account, first_lines, headline, kind_words, verb};
 use crate::cli::{Context, Result, output};
 use crate::derivation::{Action, Local};
@@ -61,8 +61,8 @@ pub fn compare(places: [PathBuf; 2], args: &Args, cx: &Context) -> Result<bool> 
         false => "Nothing differs that would be built.".into(),
         true => format!(
             "{}; {} would rebuild, {} added, {} removed.",
-            count(causes.len(), "change"),
-            count(rebuilt.len(), "derivation"),
+            counted(causes.len(), "change"),
+            counted(rebuilt.len(), "derivation"),
             number(added.len()),
             number(removed.len())
         ),

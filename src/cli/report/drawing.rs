@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter, Write};
 
 use super::layout::{self, Layout};
 use super::page::Page;
-use crate::cli::markup::{Html, clipped, count};
+use crate::cli::markup::{Html, clipped, counted};
 
 const MOST_BOXES: usize = 160;
 const MOST_DOTS: usize = 5000;
@@ -26,7 +26,7 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     let shown: Vec<_> = (0..vertices.len()).filter(|&index| is_shown(index)).collect();
     write!(f, "<section id=\"graph\"><h2>Graph</h2>")?;
     if shown.len() > MOST_DOTS {
-        let steps = count(shown.len(), "step");
+        let steps = counted(shown.len(), "step");
         return writeln!(
             f,
             "<p class=\"aside\">{steps} are too many to draw; <code>drv graph</code> shows a part.</p></section>"

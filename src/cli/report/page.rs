@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::steps::{self, Log};
 use super::{drawing, targets, timeline, verdict};
 use crate::cli::Result;
-use crate::cli::markup::{Html, count, moment, number, some_of};
+use crate::cli::markup::{Html, counted, moment, number, some_of};
 use crate::cli::why::causes::{Account, evidence, headline};
 use crate::limit::{show_duration, show_size};
 use crate::realise::explain::{self, Cause, Run, Side, State};
@@ -74,8 +74,8 @@ impl<'a> Page<'a> {
         let hungriest = hungriest.filter(|&index| traces[index].peak_memory > 0);
         let figures = [
             ("Wall time", brief(*elapsed), format!("{} of work", brief(sum(&mut (0..traces.len()))))),
-            ("Critical path", brief(sum(&mut self.path.iter().copied())), count(self.path.len(), "step")),
-            ("Ran", number(ran + failed), format!("of {}", count(traces.len(), "step"))),
+            ("Critical path", brief(sum(&mut self.path.iter().copied())), counted(self.path.len(), "step")),
+            ("Ran", number(ran + failed), format!("of {}", counted(traces.len(), "step"))),
             ("Cache hits", number(cached), format!("{} already present", number(self.run.having(State::Present)))),
             (
                 "Peak memory",

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use console::style;
 use serde_json::{Value, json};
 
-use crate::cli::markup::{Plain, clipped, count, number, some_of};
+use crate::cli::markup::{Plain, clipped, counted, number, some_of};
 use crate::realise::explain::{Cause, Change, Kind, Paths, Run, State};
 
 /// Of one diff, in text meant for people. JSON has it all.
@@ -61,7 +61,7 @@ pub fn first_lines(hunks: &str) -> Vec<String> {
     let mut lines = hunks.split_terminator('\n');
     let mut first: Vec<_> = lines.by_ref().take(MOST_LINES).map(|line| clipped(line, WIDEST)).collect();
     if let more @ 1.. = lines.count() {
-        first.push(format!("… {} more", count(more, "line")));
+        first.push(format!("… {} more", counted(more, "line")));
     }
     first
 }
@@ -137,7 +137,7 @@ impl Account<'_> {
                     .collect();
                 if links.len() > LONGEST_CHAIN {
                     let between = LONGEST_CHAIN / 2..links.len() - LONGEST_CHAIN / 2 + 1;
-                    links.splice(between.clone(), [format!("… {} …", count(between.len(), "step"))]);
+                    links.splice(between.clone(), [format!("… {} …", counted(between.len(), "step"))]);
                 }
                 _ = writeln!(text, "  {}", links.join(" → "));
                 was_brief = false;

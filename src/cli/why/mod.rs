@@ -6,7 +6,7 @@ use causes::Account;
 use serde_json::json;
 
 use super::flags::RealiseFlags;
-use super::markup::{Plain, count, moment, number};
+use super::markup::{Plain, counted, moment, number};
 use super::{Context, Error, Result, output};
 use crate::realise::explain::{self, Cause, Kind, Outline, Past, Run, Side, State};
 
@@ -69,7 +69,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let Some(last) = &last else {
         return out!("{name} has not been realised here, so there is nothing to compare it with.");
     };
-    let (when, causes_counted) = (moment(last.run.started), count(causes.len(), "cause"));
+    let (when, causes_counted) = (moment(last.run.started), counted(causes.len(), "cause"));
     let did = match last.trace().state {
         State::Built => "last ran",
         State::Substituted => "last came from a cache",
@@ -107,7 +107,7 @@ fn outlook(survey: &Run) -> String {
         (survey.having(State::Unlocked), "cannot be told before `drv lock`"),
     ];
     let parts = parts.iter().filter(|(steps, _)| *steps > 0).enumerate().map(|(position, (steps, fate))| {
-        format!("{} {fate}", if position == 0 { count(*steps, "step") } else { number(*steps) })
+        format!("{} {fate}", if position == 0 { counted(*steps, "step") } else { number(*steps) })
     });
     match parts.collect::<Vec<_>>() {
         parts if parts.is_empty() => "Nothing will run: the store has this result already.".into(),

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::folder::{self, At, Entry, Folder, Kind, Stat};
-use super::{Error, Result, disk};
+use super::{Error, Result, disk, hashing};
 use crate::limit;
 use crate::tree::{Dir, File, Hash, Name, Node, Target};
 use crate::watch::Watch;
@@ -44,7 +44,7 @@ pub(super) trait Policy: Sync {
 }
 
 fn hash(file: At, stat: &Stat, watch: &Watch) -> Result<Hash> {
-    disk::hash_file(file, stat.size, watch).map_err(|error| match error.kind() {
+    hashing::hash_file(file, stat.size, watch).map_err(|error| match error.kind() {
         ErrorKind::UnexpectedEof => Error::Changed(file.path()),
         _ => error.into(),
     })
