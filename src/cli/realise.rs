@@ -138,8 +138,13 @@ fn build_again(cx: &Context, mut realiser: Realiser, graph: &Graph, targets: &[S
     if builds.is_empty() {
         return Err(Error::usage("there is no build to check").hint("name a `[build]`, or a merge of some"));
     }
-    // A merge holds its builds' files and not their objects, which may have to be had again first.
-    let first = succeeded(attempt(cx, &realiser, graph, &builds)?)?;
+    // A merge holds its builds' files and not their objects, which may have to be had again first. So may the inputs,
+    // and if one came out otherwise during the second run, that run's build would have nothing to be compared with.
+    let mut needed: Vec<Step> = builds.clone();
+    for &step in &builds {
+        needed.extend(graph[step].inputs.iter().map(|input| input.step));
+    }
+    let first = succeeded(attempt(cx, &realiser, graph, &needed)?)?;
     (realiser.options.again, realiser.cluster) = (HashSet::from_iter(builds.iter().copied()), None);
     let second = succeeded(attempt(cx, &realiser, graph, &builds)?)?;
     let mut differing = 0;

@@ -29,6 +29,15 @@ fn a_reproducible_build_passes_even_when_varied() {
 }
 
 #[test]
+fn a_build_is_compared_even_if_a_collected_input_comes_back_different() {
+    let (s, noise) = (Space::new(), "head -c 4096 /dev/urandom > $out/noise");
+    s.recipe(build("below", noise, "") + &build("a", noise, "inputs = { below = 'below' }"));
+    s.drv("realise a").ok();
+    s.drv("gc").ok();
+    s.drv("realise a --check").fails().says("building below").says("`a` is not reproducible");
+}
+
+#[test]
 fn a_date_is_pointed_at() {
     let checked = check(&Space::new(), &[], "date '+built at %T.%N' > $out/stamp", "");
     checked.says("likely cause: a date").says("$SOURCE_DATE_EPOCH");
