@@ -89,6 +89,18 @@ fn a_wrong_setting_is_named_with_its_file() {
 }
 
 #[test]
+fn a_wrong_setting_is_quoted_without_its_password() {
+    let s = Space::new();
+    for text in ["caches = 'https://me:sesame@example.org/a'", "mirrors = ['a','https://example.org/a?token=sesame' 1]"]
+    {
+        s.write("home/.config/drv/config.toml", text);
+        let output = s.drv("list").fails();
+        output.says("https://example.org/a");
+        assert!(!output.stderr.contains("sesame"), "{}", output.stderr);
+    }
+}
+
+#[test]
 fn hash_gives_the_pins_that_a_recipe_takes() {
     let s = Space::new();
     s.write("up/top/file", "text");

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{Error, Result};
+use crate::http::redact;
 use crate::limit::{self, parse_duration, parse_size};
 use crate::realise::slurm;
 
@@ -105,7 +106,9 @@ impl Settings {
 
     fn read(file: &Path) -> Result<Self> {
         let unusable = |cause: &dyn Display| {
-            Error::new(format!("the settings in `{}` cannot be used: {}", file.display(), cause.to_string().trim_end()))
+            // It quotes the line, where a URL may hold a password.
+            let cause: String = cause.to_string().split_inclusive(['"', '\'', ' ', '\n']).map(redact).collect();
+            Error::new(format!("the settings in `{}` cannot be used: {}", file.display(), cause.trim_end()))
                 .hint("mend that file, and save it as UTF-8; every key is optional")
         };
         match std::fs::File::open(file).and_then(|file| limit::RECIPE_SIZE.read(file)) {
