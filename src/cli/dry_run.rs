@@ -5,8 +5,7 @@ use std::fmt;
 
 use serde_json::json;
 
-use super::context::store_path;
-use super::flags::RealiseFlags;
+use super::flags::{RealiseFlags, named_object};
 use super::markup::counted;
 use super::{Context, Error, Result, output};
 use crate::derivation::Action;
@@ -43,7 +42,7 @@ impl fmt::Display for Foreseen<'_> {
 /// Nothing is resolved either, so a missing lock entry is one of the things to do.
 pub fn run(names: &[String], flags: &RealiseFlags, cx: &Context) -> Result<()> {
     let realiser = flags.realiser(cx)?;
-    let (paths, derived): (Vec<_>, Vec<_>) = names.iter().cloned().partition(|name| store_path(name).is_some());
+    let (paths, derived): (Vec<_>, Vec<_>) = names.iter().cloned().partition(|name| named_object(name).is_some());
     let (graph, targets) = match &derived[..] {
         [] => Default::default(),
         names => flags.recipes.load(cx)?.graph(names, realiser.store, &cx.watch)?,
@@ -55,7 +54,7 @@ pub fn run(names: &[String], flags: &RealiseFlags, cx: &Context) -> Result<()> {
     }
     let mut entries = Vec::new();
     for path in &paths {
-        if let (None, Some((short, _))) = (cx.stored(path)?, store_path(path)) {
+        if let (None, Some((short, _))) = (cx.stored(path)?, named_object(path)) {
             let remote = realiser.caches.find(&short).and_then(|hash| realiser.size_to_pull(hash, &mut HashSet::new()));
             let size = remote.ok_or_else(|| Error::new(format!("`{path}` is not in the store or in a cache")))?;
             entries.push(Foreseen {

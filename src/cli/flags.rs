@@ -237,11 +237,16 @@ impl RealiseFlags {
     }
 }
 
-/// The object of a name that has the form of a store path. A bare word is a derivation's name, unless it is `result`.
-fn pull(cx: &Context, realiser: &Realiser, text: &str) -> Result<Option<Object>> {
+/// As [`store_path`], of a name to realise. There a bare word is a derivation's name, unless it is `result`.
+pub fn named_object(text: &str) -> Option<([u8; 20], String)> {
     let is_word_for_link =
         !text.contains('/') && !text.starts_with("result") && std::path::Path::new(text).is_symlink();
-    let Some((short, name)) = store_path(text).filter(|_| !is_word_for_link) else { return Ok(None) };
+    store_path(text).filter(|_| !is_word_for_link)
+}
+
+/// The object of a name that has the form of a store path.
+fn pull(cx: &Context, realiser: &Realiser, text: &str) -> Result<Option<Object>> {
+    let Some((short, name)) = named_object(text) else { return Ok(None) };
     let (store, caches) = (realiser.store, &realiser.caches);
     let mut found = None;
     if let Some(hash) = store.find(&short)?.or_else(|| caches.find(&short)) {

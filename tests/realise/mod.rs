@@ -111,6 +111,15 @@ fn a_dry_run_tells_what_must_run_from_what_may_and_does_neither() {
 }
 
 #[test]
+fn a_link_that_is_called_as_its_derivation_does_not_hide_it_from_a_dry_run() {
+    let s = Space::new();
+    s.recipe(chain(ONE));
+    s.drv("realise bottom -o bottom").ok();
+    s.recipe(chain("true"));
+    assert_eq!(s.drv("realise bottom -n").ok().stdout, "would build bottom\n");
+}
+
+#[test]
 fn offline_lists_every_missing_input_before_anything_runs() {
     let (s, server) = (Space::new(), Server::start(|_, _| {}));
     let fetch = |name| format!("[fetch.{name}]\nurls = ['{}']\nsha256 = '{}'\n", server.url(name), sha256(name));

@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use serde_json::json;
 
-use super::context::store_path;
-use super::flags::RealiseFlags;
+use super::flags::{RealiseFlags, named_object};
 use super::{Context, Error, Result, output};
 use crate::archive::{self, Codec, nar, oci, pack, slackware};
 use crate::derivation::Action;
@@ -149,7 +148,7 @@ impl Args {
                 .hint(format!("the ending of `{}` would mislead; choose another", self.output.display())));
         }
         let from_recipes = matches!(format, Format::Spdx | Format::Sources);
-        if from_recipes && let Some(name) = self.names.iter().find(|name| store_path(name).is_some()) {
+        if from_recipes && let Some(name) = self.names.iter().find(|name| named_object(name).is_some()) {
             return Err(Error::usage(format!("`{name}` is a store path, which does not say what it was made from"))
                 .hint(format!("the format `{}` takes the names of derivations", format.name())));
         }
