@@ -47,6 +47,7 @@ fn misuse_exits_2() {
     {
         assert_eq!(s.drv(arguments).exits(2).stdout, "");
     }
+    s.drv("realise a -j 4294967296").exits(2).says("too large");
     s.drv("realise a").env("DRV_JOBS", "many").exits(2).says("`DRV_JOBS`");
 }
 

@@ -1,6 +1,6 @@
 //! The flags that commands share, and the way from them to present objects.
 
-use std::num::NonZeroUsize;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use super::context::store_path;
@@ -56,7 +56,7 @@ impl RecipeFlags {
 pub struct RealiseFlags {
     /// Job slots for all builds together [default: the number of cores]
     #[arg(short, long, value_name = "N")]
-    pub jobs: Option<NonZeroUsize>,
+    pub jobs: Option<NonZeroU16>,
 
     /// Memory for all builds together [default: what the machine or its cgroup has]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
@@ -140,7 +140,7 @@ impl RealiseFlags {
     }
 
     pub fn realiser<'a>(&self, cx: &'a Context) -> Result<Realiser<'a>> {
-        let jobs = self.jobs.or(cx.settings.jobs).or_else(|| std::thread::available_parallelism().ok());
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Realiser {
             store: cx.store()?,
             fetcher: self.fetcher(cx)?,
@@ -149,7 +149,7 @@ impl RealiseFlags {
             pusher: None,
             cluster: (self.executor == Executor::Slurm).then(|| slurm::Cluster::new(&cx.settings.slurm)).transpose()?,
             options: realise::Options {
-                jobs: jobs.map_or(1, NonZeroUsize::get),
+                jobs: self.jobs.or(cx.settings.jobs).map_or_else(cores, |jobs| usize::from(jobs.get())),
                 memory: self.memory.or(cx.settings.memory).unwrap_or_else(sandbox::memory_available),
                 offline: self.is_offline(cx),
                 keep_going: self.keep_going,

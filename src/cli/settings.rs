@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::ErrorKind;
-use std::num::NonZeroUsize;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub struct Settings {
     #[serde(skip)]
     pub state_dir: PathBuf,
     pub store: PathBuf,
-    pub jobs: Option<NonZeroUsize>,
+    pub jobs: Option<NonZeroU16>,
     #[serde(deserialize_with = "size")]
     pub memory: Option<u64>,
     #[serde(deserialize_with = "size")]
