@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::plan::{Task, Work};
+use super::plan::Task;
 use crate::derivation::Step;
 
 #[derive(Default)]
@@ -18,10 +18,6 @@ impl Queue {
 
     pub fn pop(&mut self) -> Option<(Task, Duration)> {
         self.0.pop_first().map(|((Reverse(rank), _), task)| (task, rank))
-    }
-
-    pub fn has(&self, work: Work) -> bool {
-        self.0.values().any(|task| task.work == work)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -83,6 +83,8 @@ struct Scheduler<'a, 'env> {
     slots: Slots,
     /// The job counts of the builds that ran out of memory, for their second try.
     retries: HashMap<Step, usize>,
+    /// A download or a build has been queued.
+    needs_probe: bool,
     is_probed: bool,
     /// In a dry run: all from here on is needed only if early cutoff spares nothing.
     is_supposing: bool,
@@ -109,6 +111,7 @@ pub fn run(
         queues: Default::default(),
         flights: HashMap::new(),
         retries: HashMap::new(),
+        needs_probe: false,
         is_probed: false,
         is_supposing: false,
         pushed: HashSet::new(),
@@ -159,7 +162,11 @@ impl<'env> Scheduler<'_, 'env> {
         while let Some(task) = self.plan.next_task() {
             match self.do_at_once(&task) {
                 Some(done) => self.record(&task, done),
-                None => self.queues[self.lane(&task) as usize].push(task, self.plan.rank(task.step)),
+                None => {
+                    let lane = self.lane(&task);
+                    self.needs_probe |= task.work == Work::Run && lane != Lane::Chores;
+                    self.queues[lane as usize].push(task, self.plan.rank(task.step));
+                }
             }
         }
         if !self.goes_on() {
@@ -221,10 +228,7 @@ impl<'env> Scheduler<'_, 'env> {
 
     /// Before the first step runs, if it looks as though a build will follow.
     fn probe(&mut self) -> Result<()> {
-        let runs = |lane: Lane| !self.queues[lane as usize].is_empty();
-        if self.is_probed
-            || !(runs(Lane::Building) || runs(Lane::Cluster) || self.queues[Lane::Downloading as usize].has(Work::Run))
-        {
+        if self.is_probed || !self.needs_probe {
             return Ok(());
         }
         self.is_probed = true;
