@@ -39,7 +39,7 @@ pub enum Event<'a> {
         took: Duration,
     },
     Failed(&'a Failure),
-    /// Comes every [`TICK`] or so.
+    /// Comes every [`TICK`] or so, and less often in a very large graph.
     Tick {
         settled: usize,
         total: usize,
@@ -128,6 +128,8 @@ pub fn run(
 
 impl<'env> Scheduler<'_, 'env> {
     fn drive(&mut self, crew: &mut Crew<'_, 'env>) -> Result<()> {
+        // A tick looks at every step, and must stay a small part of this thread's work.
+        let period = TICK * (1 + (self.graph.steps().len() / 10_000) as u32);
         let mut ticked = Instant::now();
         loop {
             if self.goes_on() {
@@ -145,7 +147,7 @@ impl<'env> Scheduler<'_, 'env> {
             for (task, done) in crew.results(TICK) {
                 self.land(&task, done, crew);
             }
-            if ticked.elapsed() >= TICK {
+            if ticked.elapsed() >= period {
                 ticked = Instant::now();
                 self.tick();
             }
