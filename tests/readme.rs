@@ -17,8 +17,7 @@ fn commands() -> Vec<&'static str> {
 fn the_commands_run() {
     let s = Space::real();
     s.write("my-checkout/CMakeLists.txt", "");
-    s.drv("key generate team --out team.key").ok();
-    assert_eq!(commands().len(), 7);
+    assert_eq!(commands().len(), 8);
     for command in commands() {
         let command = command.replace("../my-checkout", "my-checkout").replace("s3://team/cache", "./cache");
         match command.split_whitespace().collect::<Vec<_>>()[..2] {

@@ -21,8 +21,8 @@ use crate::watch::Watch;
 
 type Frames = HashMap<Frame, Bytes>;
 
-/// zstd's fastest strategy with a larger table and shorter matches. On binaries it gives 2% more bytes than the default
-/// level, in 60% of the time.
+/// zstd's fastest strategy with a larger table and shorter matches. On binaries it comes close to the default level
+/// in size, and takes much less time.
 const TUNING: [CParameter; 4] =
     [CParameter::CompressionLevel(1), CParameter::WindowLog(20), CParameter::HashLog(16), CParameter::MinMatch(5)];
 const PACK_SIZE: usize = 32 << 20;

@@ -11,7 +11,7 @@ use super::{Context, Error, Result, output};
 use crate::derivation::Action;
 use crate::http::redact;
 use crate::limit::show_size;
-use crate::realise::How;
+use crate::realise::{Failure, How};
 
 #[derive(Default, serde::Serialize)]
 struct Foreseen<'a> {
@@ -50,7 +50,8 @@ pub fn run(names: &[String], flags: &RealiseFlags, cx: &Context) -> Result<()> {
     let mut survey = realiser.survey(&graph, &targets, &cx.watch)?;
     cx.watch.check()?;
     if let Some(failure) = survey.failures.pop() {
-        return Err(failure.error.into());
+        let Failure { step, error, .. } = failure;
+        return Err(Error::new(format!("`{}` cannot be looked up: {error}", graph[step].name)).with_hint(error.hint()));
     }
     let mut entries = Vec::new();
     for path in &paths {

@@ -16,12 +16,17 @@ pub struct Args {
 
     #[command(flatten)]
     recipes: RecipeFlags,
+
+    /// A public key that the run believed, if its inputs came from a cache
+    #[arg(long, value_name = "KEY")]
+    trust: Vec<String>,
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let store = cx.store()?;
     let (graph, steps) = args.recipes.load(cx)?.graph(&[args.name], store, &cx.watch)?;
-    let (derivation, flags) = (&graph[steps[0]], RealiseFlags { offline: true, ..RealiseFlags::default() });
+    let (derivation, flags) =
+        (&graph[steps[0]], RealiseFlags { offline: true, trust: args.trust, ..RealiseFlags::default() });
     let name = &derivation.name;
     if !matches!(derivation.action, Action::Build(_)) {
         let kind = derivation.action.kind();

@@ -1,4 +1,4 @@
-//! Settings: flags, then `DRV_*`, then the user's `config.toml`. See `docs/settings.md`.
+//! Settings: flags, then `DRV_*`, then the user's `config.toml`. See `docs/commands.md`.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -130,8 +130,12 @@ impl<'scope, 'env> Crew<'scope, 'env> {
             self.scope.spawn(move || {
                 for first in &waiting {
                     let (objects, records): (Vec<Hash>, Vec<Vec<_>>) = once(first).chain(waiting.try_iter()).unzip();
-                    // The push at the end of the run sends whatever is still missing, and reports a fault that lasts.
-                    _ = pusher.push(store, &objects, &records.concat(), &watch);
+                    // A run that succeeds ends with a push of whatever is still missing. One that fails does not.
+                    if let (Err(cause), Ok(())) =
+                        (pusher.push(store, &objects, &records.concat(), &watch), watch.check())
+                    {
+                        watch.warn(format!("a result was not pushed: {cause}"));
+                    }
                 }
             });
             sender

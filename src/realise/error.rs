@@ -17,7 +17,7 @@ pub enum Error {
     Download { cause: Box<fetch::Error>, caches: Vec<String> },
     #[error("its URLs have changed and its pin has not: {0}")]
     StalePin(Box<fetch::Error>),
-    #[error("{} inputs cannot be had offline:{}", .0.len(), .0.concat())]
+    #[error("{} input{} cannot be had offline:{}", .0.len(), if .0.len() == 1 { "" } else { "s" }, .0.concat())]
     Missing(Vec<String>),
     #[error("`{0}` is a single file, where a directory is needed")]
     NotADirectory(String),

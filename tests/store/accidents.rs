@@ -18,6 +18,24 @@ fn what_a_killed_build_left_is_swept_by_the_next_run() {
 }
 
 #[test]
+fn what_a_killed_import_left_is_swept_by_the_next_run() {
+    use nix::sys::resource::{Resource, setrlimit};
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+
+    let s = Space::new();
+    s.write("tree/large", vec![1; 8 << 20]);
+    s.recipe("[source.tree]\npath = '../tree'");
+    // The kernel kills it half way through the copy.
+    let limit = || setrlimit(Resource::RLIMIT_FSIZE, 4 << 20, 4 << 20).and(setrlimit(Resource::RLIMIT_CORE, 0, 0));
+    // SAFETY: the child makes two system calls before `exec`.
+    let killed = unsafe { s.drv("realise tree").command().pre_exec(move || Ok(limit()?)).output().unwrap() };
+    assert_eq!(killed.status.signal(), Some(nix::libc::SIGXFSZ));
+    assert_eq!((entries(&s, "runs").len(), entries(&s, "objects").len()), (2, 0));
+    s.drv("realise tree").ok();
+    assert_eq!((entries(&s, "runs").len(), s.read("result/large").len()), (0, 8 << 20));
+}
+
+#[test]
 fn sixteen_processes_on_a_new_store_run_each_derivation_once() {
     let s = Space::new();
     project(&s);

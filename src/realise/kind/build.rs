@@ -26,8 +26,9 @@ pub fn make(store: &Store, job: &Job, build: &Build, log: &Path, keep_failed: bo
     let built = run(store, job, build, scratch.path(), log, watch);
     if built.is_err() && keep_failed && watch.check().is_ok() {
         let kept = store.failed_path(job.name);
-        store::remove_tree(&kept)?;
-        fs::rename(scratch.path(), kept)?;
+        if let Err(cause) = store::remove_tree(&kept).and_then(|()| fs::rename(scratch.path(), kept)) {
+            watch.warn(format!("the directory of `{}` could not be kept: {cause}", job.name));
+        }
     }
     let (staged, Usage { peak_memory }) = built?;
     Ok(Made { peak_memory, ..commit(store, job, staged)? })
