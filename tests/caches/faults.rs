@@ -34,7 +34,11 @@ fn a_cache_that_refuses_the_connection_costs_one_warning() {
 
 #[test]
 fn a_cache_that_gives_5xx_costs_one_warning() {
-    costs_one_warning(&Server::start(|_, stream| reply(stream, 503, &[("Retry-After", "20")], "")).url(""), "503");
+    let server = Server::start(|_, stream| reply(stream, 503, &[("Retry-After", "20")], ""));
+    costs_one_warning(&server.url(""), "503");
+    let paths: Vec<_> = server.requests().into_iter().map(|request| request.path).collect();
+    let most = paths.iter().map(|path| paths.iter().filter(|other| *other == path).count()).max();
+    assert!(matches!(most, Some(1 | 2)), "neither of the two readers waits to ask again: {paths:?}");
 }
 
 #[test]

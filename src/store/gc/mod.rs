@@ -19,6 +19,9 @@ use super::{Result, Store, folder, mount};
 use crate::watch::Watch;
 use survey::Item;
 
+/// Deleting mostly waits for the disk, so it gains from more threads than a small machine has cores.
+const DELETERS: usize = 16;
+
 /// What to spare, besides what the roots hold. The default spares nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -93,7 +96,9 @@ impl Store {
         let (mut gone, mut failures) = (vec![true; count], Vec::new());
         if !policy.dry_run {
             watch.say("deleting");
-            (gone, failures) = self.remove(chosen, policy, watch)?;
+            let threads =
+                rayon::ThreadPoolBuilder::new().num_threads(DELETERS).build().map_err(std::io::Error::other)?;
+            (gone, failures) = threads.install(|| self.remove(chosen, policy, watch))?;
             mount::restore_reserve(&self.dir);
         }
         let mut tally = Tally::new(&pool.shared);
