@@ -34,11 +34,14 @@ fn a_cache_that_refuses_the_connection_costs_one_warning() {
 
 #[test]
 fn a_cache_that_gives_5xx_costs_one_warning() {
-    let server = Server::start(|_, stream| reply(stream, 503, &[("Retry-After", "20")], ""));
+    let (sender, arrivals) = std::sync::mpsc::channel();
+    let server = Server::start(move |_, stream| {
+        _ = sender.send(std::time::Instant::now());
+        reply(stream, 503, &[("Retry-After", "20")], "");
+    });
     costs_one_warning(&server.url(""), "503");
-    let paths: Vec<_> = server.requests().into_iter().map(|request| request.path).collect();
-    let most = paths.iter().map(|path| paths.iter().filter(|other| *other == path).count()).max();
-    assert!(matches!(most, Some(1 | 2)), "neither of the two readers waits to ask again: {paths:?}");
+    let arrivals: Vec<_> = arrivals.try_iter().collect();
+    assert!((arrivals[arrivals.len() - 1] - arrivals[0]).as_secs() < 20, "a reader waited as long as it was told to");
 }
 
 #[test]
