@@ -12,6 +12,7 @@ mod realise;
 mod recipe;
 mod sandbox;
 mod store;
+mod text;
 mod tree;
 #[cfg(test)]
 mod trial;

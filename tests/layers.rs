@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 9] = [
     &["archive", "patch", "http"],
     &["derivation"],
     &["tree"],
-    &["limit", "watch"],
+    &["limit", "text", "watch"],
 ];
 
 fn layer(module: &str) -> Option<usize> {

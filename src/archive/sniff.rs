@@ -3,6 +3,7 @@
 use bstr::ByteSlice;
 
 use super::{decompress::Codec, tar};
+use crate::text::without_bom;
 
 #[derive(Clone, Copy)]
 pub enum Container {
@@ -44,7 +45,7 @@ pub fn describe(head: &[u8]) -> String {
     if let Some(codec) = Codec::of(head) {
         return format!("{codec} data");
     }
-    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii().to_ascii_lowercase();
+    let text = without_bom(head).trim_ascii().to_ascii_lowercase();
     match text.first() {
         None => "an empty file",
         _ if text.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) => "unknown binary data",

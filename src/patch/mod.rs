@@ -13,6 +13,7 @@ use std::io;
 use bstr::{BString, ByteSlice};
 
 use crate::limit::{self, Exceeded};
+use crate::text::without_bom;
 use crate::tree::{Dir, Sink, Source};
 
 /// Why a patch gave no tree.
@@ -88,7 +89,7 @@ fn as_saved(patch: &[u8], attempt: impl Fn(&[u8]) -> Result<Dir, Fault>) -> Resu
     if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = patch {
         return Err(Fault::Utf16);
     }
-    let patch = patch.strip_prefix("\u{feff}".as_bytes()).unwrap_or(patch);
+    let patch = without_bom(patch);
     // No diff program ends its own lines with CRLF, so such a patch was converted as a whole. The files that it changes
     // may have had CRLF all along, and then it applies as it is.
     let is_own = |line: &&[u8]| line.starts_with(b"@@ -") || line.starts_with(b"diff --git ");

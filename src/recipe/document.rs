@@ -8,6 +8,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::place::Place;
 use super::{Error, Result};
+use crate::text::without_bom;
 
 #[derive(Debug)]
 pub struct Document {
@@ -25,7 +26,7 @@ impl Document {
             let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
             Error::new(format!("line {line} of `{place}` is not UTF-8")).with_hint("save the file as UTF-8")
         })?;
-        Ok(Self::new(place, text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))
+        Ok(Self::new(place, without_bom(text).replace("\r\n", "\n")))
     }
 
     fn new(place: &Place, text: String) -> Arc<Self> {

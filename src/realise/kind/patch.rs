@@ -5,6 +5,7 @@ use bstr::ByteSlice;
 use super::{Error, Job, Result, directory, pick};
 use crate::derivation::{PatchFile, Role};
 use crate::store::{Contents, Object, Staged, Store};
+use crate::text::without_bom;
 use crate::tree::{Dir, File, Name, Node, Sink, Source, TreePath};
 use crate::watch::Watch;
 use crate::{limit, patch};
@@ -69,7 +70,7 @@ fn read(source: &dyn Source, file: &File) -> Result<Vec<u8>> {
 
 /// The patches that a quilt series lists, or the number of a line that says more than drv can follow.
 fn listed(series: &[u8]) -> Result<Vec<TreePath>, usize> {
-    let series = series.strip_prefix("\u{feff}".as_bytes()).unwrap_or(series);
+    let series = without_bom(series);
     let lines = series.lines().zip(1..).filter_map(|(line, number)| {
         let mut words = line.fields().take_while(|word| !word.starts_with(b"#"));
         let path = TreePath::parse(words.next()?).ok().filter(|_| words.all(|option| option == b"-p1"));

@@ -12,6 +12,7 @@ use crate::recipe::document::Document;
 use crate::recipe::error::listed;
 use crate::recipe::place::Place;
 use crate::recipe::{Error, Recipes, Result};
+use crate::text::without_bom;
 
 /// What drv unpacks, of all that makepkg does.
 const ARCHIVES: &[&str] = &[".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".zip"];
@@ -77,7 +78,7 @@ impl Pkgbuild {
         let file = if file.is_dir() { file.join("PKGBUILD") } else { file.into() };
         let bytes = Place::Disk(file.clone()).read();
         let bytes = bytes.map_err(|cause| Error::new(format!("cannot read `{}`: {cause}", file.display())))?;
-        if bytes.starts_with("\u{feff}".as_bytes()) || memchr::memmem::find(&bytes, b"\r\n").is_some() {
+        if without_bom(&bytes) != bytes || memchr::memmem::find(&bytes, b"\r\n").is_some() {
             return Err(Error::new(format!("`{}` has CRLF line ends or a byte-order mark", file.display()))
                 .with_hint("bash reads neither; `dos2unix` mends the file"));
         }

@@ -17,6 +17,7 @@ use crate::recipe::error::listed;
 use crate::recipe::place::Place;
 use crate::recipe::table::Value;
 use crate::recipe::{Error, Result, upstream};
+use crate::text::without_bom;
 use crate::watch::Watch;
 
 /// Where the runs of TheRock's nightly releases lie.
@@ -166,7 +167,7 @@ fn pin(client: &Client, url: &Url, watch: &Watch) -> Result<Option<Pin>> {
     if let Some(sum) = open(client, &beside, false, watch)? {
         let sum = limit::REPLY_SIZE.read(sum).map_err(|cause| unreadable(&beside, cause))?;
         let sum = String::from_utf8_lossy(&sum);
-        let hash = sum.trim_start_matches('\u{feff}').split_whitespace().next();
+        let hash = without_bom(&*sum).split_whitespace().next();
         return Pin::parse(hash, None).map(Some).map_err(|_| {
             Error::new(format!("`{}` does not hold a SHA-256", http::redact(beside.as_str())))
                 .with_hint("check `--from`: the server may be answering with a web page")
