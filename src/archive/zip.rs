@@ -26,12 +26,14 @@ pub fn read(input: impl Read + Seek, watch: &Watch, visit: &mut dyn FnMut(Entry)
         if listed.system() == System::Dos && !name.contains(&b'/') {
             name = name.replace("\\", "/");
         }
+        // The crate's own mode hides these bits.
+        let set_id = if listed.system() == System::Unix { listed.external_attributes() >> 16 & 0o6000 } else { 0 };
         let mut member = archive.by_index(index).map_err(|error| match error {
             ZipError::Io(_) | ZipError::InvalidArchive(_) => damaged(error),
             unsupported => Error::refused(&name, unsupported),
         })?;
         watch.advance(member.compressed_size());
-        let (mode, size) = (member.unix_mode().unwrap_or(0), member.size());
+        let (mode, size) = (member.unix_mode().unwrap_or(0) | set_id, member.size());
         let kind = match mode & 0o170000 {
             _ if name.ends_with(b"/") => Kind::Dir,
             0o120000 => {

@@ -109,6 +109,70 @@ fn an_entry_that_no_tree_can_hold_is_refused_by_name() {
     assert_eq!(sh(&outside, "ls; cat kept"), "kept\nmine");
 }
 
+/// A zip of names, Unix modes and contents. The writer knows no odd modes, so they are set afterwards.
+fn zip_of(members: &[(&str, u32, &str)]) -> Vec<u8> {
+    const MODE_IN_CENTRAL_HEADER: usize = 40;
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, _, text) in members {
+        zip.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all(text.as_bytes()).unwrap();
+    }
+    let mut bytes = zip.finish().unwrap().into_inner();
+    let headers = Vec::from_iter(memchr::memmem::find_iter(&bytes, b"PK\x01\x02"));
+    for (header, (_, mode, _)) in headers.into_iter().zip(members) {
+        bytes[header + MODE_IN_CENTRAL_HEADER..][..2].copy_from_slice(&mode.to_le_bytes()[..2]);
+    }
+    bytes
+}
+
+fn deb_of(members: &[Vec<u8>]) -> Vec<u8> {
+    let part = |name: &str, bytes: &[u8]| {
+        let header = format!("{name:16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", 0, 0, 0, 644, bytes.len());
+        [header.as_bytes(), bytes].concat()
+    };
+    let parts =
+        [part("debian-binary", b"2.0\n"), part("control.tar", &tar_of(&[])), part("data.tar", &tar_of(members))];
+    [b"!<arch>\n".to_vec(), parts.concat()].concat()
+}
+
+#[test]
+fn a_zip_or_a_deb_puts_nothing_outside_the_tree_either() {
+    const FILE: u32 = 0o100644;
+    let s = Space::new();
+    let kept = s.write("outside/kept", "mine").display().to_string();
+    let outside = s.path("outside").display().to_string();
+    let (absolute, climbing) = (format!("{outside}/new"), "../../../../outside/new");
+    let through_link = [link(EntryType::Symlink, "l", &outside), file("l/new", "x")];
+    for (name, archive, why) in [
+        (climbing, zip_of(&[(climbing, FILE, "x")]), "it leads outside the tree"),
+        (&absolute, zip_of(&[(&absolute, FILE, "x")]), "it leads outside the tree"),
+        ("l/new", zip_of(&[("l", 0o120777, &outside), ("l/new", FILE, "x")]), "`l/new` lies under `l`"),
+        ("null", zip_of(&[("null", 0o020666, "")]), "it is a device"),
+        ("disk", zip_of(&[("disk", 0o060666, "")]), "it is a device"),
+        ("su", zip_of(&[("su", 0o104755, "x")]), "it has a set-user-id"),
+        ("wall", zip_of(&[("wall", 0o102755, "x")]), "it has a set-user-id or set-group-id bit"),
+        (climbing, deb_of(&[file(climbing, "x")]), "it leads outside the tree"),
+        (&absolute, deb_of(&[file(&absolute, "x")]), "it leads outside the tree"),
+        ("l/new", deb_of(&through_link), "`l/new` lies under `l`"),
+        ("hard", deb_of(&[link(EntryType::Link, "hard", &kept)]), "it is a hard link"),
+    ] {
+        s.write("a", archive);
+        declare(&s, "a", "");
+        s.drv("realise a").fails().says(format!("entry `{name}` is refused: {why}"));
+        assert_only_the_download_is_stored(&s);
+    }
+    assert_eq!(sh(&outside, "ls; cat kept"), "kept\nmine");
+}
+
+#[test]
+fn a_deb_loses_its_devices_and_set_id_bits() {
+    let s = Space::new();
+    let odd = [(EntryType::Char, 0o666, "null"), (EntryType::Fifo, 0o666, "pipe"), (EntryType::Regular, 0o6755, "su")];
+    s.write("a", deb_of(&odd.map(|(kind, mode, name)| header(kind, mode, name, "", 0))));
+    declare(&s, "a", "");
+    assert_eq!(sh(s.drv("realise a").ok().path(), "stat -c '%n %a' *"), "su 555\n");
+}
+
 #[test]
 fn too_much_strip_is_told() {
     let s = Space::new();
