@@ -39,7 +39,7 @@ const WITHHELD: [i64; 13] = [
 
 /// Set in the number of a call made through the x32 ABI, which shares x86-64's architecture tag.
 const X32: i64 = 0x4000_0000;
-const X32_IOCTL: i64 = X32 | 514;
+const X32_IOCTL: i64 = 514;
 
 pub fn confine() -> Result<(), Refusal> {
     forget_caller().map_err(Stage::Namespaces.to("reset what it inherited"))?;
@@ -128,10 +128,7 @@ fn raise_loopback() -> nix::Result<()> {
 
 /// Also sets `no_new_privs`. Mounting and the like need no rule, as a build has no capability and can gain none.
 fn filter_system_calls() -> io::Result<()> {
-    let mut withheld = withheld_calls().map_err(io::Error::other)?;
-    for (number, rules) in withheld.clone() {
-        withheld.insert(if number == libc::SYS_ioctl { X32_IOCTL } else { X32 | number }, rules);
-    }
+    let withheld = under_every_number(withheld_calls().map_err(io::Error::other)?);
     // Programs take `ENOSYS` for an older kernel, and do without.
     install(&compile(withheld, SeccompAction::Errno(libc::ENOSYS as u32))?)?;
     // An ordinary user cannot drop supplementary groups, so they are reported as none: `id` says the same for everyone.
@@ -156,6 +153,12 @@ fn withheld_calls() -> Result<BTreeMap<i64, Vec<SeccompRule>>, seccompiler::Back
     Ok(calls)
 }
 
+/// x32 has an `ioctl` of its own, and kernels before 5.4 take either number with or without its bit.
+fn under_every_number(mut calls: BTreeMap<i64, Vec<SeccompRule>>) -> BTreeMap<i64, Vec<SeccompRule>> {
+    calls.extend(calls.get(&libc::SYS_ioctl).cloned().map(|rules| (X32_IOCTL, rules)));
+    calls.into_iter().flat_map(|(number, rules)| [(X32 | number, rules.clone()), (number, rules)]).collect()
+}
+
 /// A filter that answers `calls` with `action` and allows the rest.
 pub fn compile(calls: BTreeMap<i64, Vec<SeccompRule>>, action: SeccompAction) -> io::Result<BpfProgram> {
     SeccompFilter::new(calls, SeccompAction::Allow, action, TargetArch::x86_64)
@@ -168,4 +171,16 @@ pub fn install(filter: &BpfProgram) -> io::Result<()> {
         seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
         other => io::Error::other(other),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A newer kernel answers `ENOSYS` to the mixed numbers by itself, so no build can show this.
+    #[test]
+    fn ioctl_is_filtered_under_all_four_of_its_numbers() {
+        let calls = under_every_number(withheld_calls().unwrap());
+        assert_eq!([16, 514, 0x4000_0010, 0x4000_0202].map(|number| calls[&number].len()), [2; 4]);
+    }
 }
