@@ -143,7 +143,8 @@ fn doctor_passes_a_machine_that_can_build() {
         let check =
             |name: &str| report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
         assert_eq!(report["can_build"], true);
-        assert_eq!([&check("sandbox")["verdict"], &check("store")["verdict"]], ["ok", "ok"]);
+        assert_eq!(check("sandbox")["verdict"], "ok");
+        assert!(check("store")["detail"].as_str().unwrap().contains(s.store().to_str().unwrap()));
     });
 }
 

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -96,8 +98,19 @@ impl Server {
     }
 }
 
+/// A port that stays free until its test listens on it: below those that the kernel hands out, and given to no other test.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static CLAIMS: Mutex<Vec<UnixListener>> = Mutex::new(Vec::new());
+    let mut ports = (20_000..32_768).filter_map(|port| {
+        // The name tells other processes of tests too.
+        let name = SocketAddr::from_abstract_name(format!("drv-test-port-{port}")).unwrap();
+        CLAIMS.lock().push(UnixListener::bind_addr(&name).ok()?);
+        Some(port)
+    });
+    // The last run's connections may still hold it, for a server that does not ask to reuse addresses.
+    let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap()
+        + &std::fs::read_to_string("/proc/net/tcp6").unwrap_or_default();
+    ports.find(|port| !sockets.contains(&format!(":{port:04X} "))).unwrap()
 }
 
 /// A real server, which ends with all its children when this is dropped.

@@ -45,7 +45,10 @@ impl Space {
             self.own(&self.path("home"));
             // The checkout may lie where only root can look.
             let (binary, copy) = (Drv::binary(), self.path("home/drv"));
-            fs::hard_link(&binary, &copy).or_else(|_| fs::copy(&binary, &copy).map(drop)).unwrap();
+            if fs::hard_link(&binary, &copy).is_err() {
+                // Written by this process, it could be "busy": another test's fork would hold it open.
+                assert!(Command::new("cp").args([&binary, &copy]).status().unwrap().success());
+            }
         }
         self
     }
