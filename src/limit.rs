@@ -92,8 +92,10 @@ pub fn parse_size(text: &str) -> Result<u64, UnitError> {
     text.trim().parse().map(|ByteSize(bytes)| bytes).map_err(|_| UnitError::Size(text.into()))
 }
 
+/// `M` is months and `m` minutes. No other unit goes by its case.
 pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
-    humantime::parse_duration(text.trim()).map_err(|_| UnitError::Duration(text.into()))
+    let parse = |text: &str| humantime::parse_duration(text.trim());
+    parse(text).or_else(|_| parse(&text.to_lowercase())).map_err(|_| UnitError::Duration(text.into()))
 }
 
 pub fn show_size(bytes: u64) -> String {
@@ -120,7 +122,7 @@ mod tests {
         for (text, bytes) in [("200G", 200_000_000_000), (" 200gib ", 200 * GIB), ("1.5 TB", 1_500_000_000_000)] {
             assert_eq!(parse_size(text).unwrap(), bytes, "{text}");
         }
-        for (text, days) in [("30d", 30), ("2 weeks", 14), (" 1 day ", 1), ("48h", 2)] {
+        for (text, days) in [("30d", 30), ("2 weeks", 14), (" 1 day ", 1), ("48h", 2), ("30D", 30), ("2 Weeks", 14)] {
             assert_eq!(parse_duration(text).unwrap().as_secs(), days * 86400, "{text}");
         }
         assert!(["", "1,5G", "-1G", "big"].iter().all(|text| parse_size(text).is_err()));

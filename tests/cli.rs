@@ -1,10 +1,9 @@
 //! What all commands have in common: help, exit codes, settings, pipes and terminals.
 
 use std::fs::File;
-use std::io::Read;
-use std::process::Stdio;
 
 use crate::support::*;
+use crate::using::{CTRL_C, Terminal};
 
 fn subcommands(help: &str) -> Vec<&str> {
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
@@ -42,9 +41,21 @@ fn bash_takes_the_completions() {
 #[test]
 fn misuse_exits_2() {
     let s = Space::new();
-    for arguments in
-        ["", "realise", "realise a -j 0", "realise a --set x", "realise a --memory lots", "realise a --vary"]
-    {
+    for arguments in [
+        "",
+        "realise",
+        "realise a -j 0",
+        "realise a --set x",
+        "realise a --memory lots",
+        "realise a --vary",
+        "realise a --trust x",
+        "realise a --cache ftp://x",
+        "hash --tree --strip 1 home",
+        "init --json",
+        "--json cache remove x",
+        "report --json -o x",
+        "export a --format nar -o - --json",
+    ] {
         assert_eq!(s.drv(arguments).exits(2).stdout, "");
     }
     s.drv("realise a -j 4294967296").exits(2).says("too large");
@@ -63,6 +74,37 @@ fn a_closed_pipe_is_quiet_and_a_full_disk_is_not() {
         assert_eq!(s.drv(arguments).command().stdout(full).output().unwrap().status.code(), Some(1), "{arguments}");
     }
     assert!(s.path("result").exists());
+}
+
+#[test]
+fn a_closed_pipe_changes_no_verdict_and_stops_no_repair() {
+    let s = Space::new();
+    s.recipe("[build.a]\ntemplate = 'sh'\nscript = 'echo good > $out/f'");
+    let path = s.drv("realise a").ok().path();
+    let unread = |arguments| {
+        let (_, closed) = std::io::pipe().unwrap();
+        s.drv(arguments).command().stdout(closed).output().unwrap().status.code()
+    };
+    assert_eq!(unread("diff a host --exit-code"), Some(1));
+    sh(path, "chmod u+w f; echo evil > f");
+    assert_eq!([unread("verify"), unread("verify --repair")], [Some(1), Some(0)]);
+    assert_eq!(s.read("result/f"), "good\n");
+}
+
+#[test]
+fn every_moment_in_json_is_written_one_way() {
+    let s = Space::new();
+    s.recipe("[build.a]\ntemplate = 'sh'\nscript = ':'");
+    for arguments in ["realise a", "key generate k --out key", "push a --to ./cache --key key"] {
+        s.drv(arguments).ok();
+    }
+    for (arguments, key) in
+        [("why a", "/realised"), ("report", "/started"), ("roots", "/0/since"), ("cache info ./cache", "/latest_push")]
+    {
+        let report = s.drv(arguments).arg("--json").ok().json();
+        let moment = report.pointer(key).and_then(|moment| moment.as_str()?.parse::<jiff::Timestamp>().ok());
+        assert!(moment.is_some(), "{arguments}: {report}");
+    }
 }
 
 #[test]
@@ -115,28 +157,16 @@ fn hash_gives_the_pins_that_a_recipe_takes() {
     s.drv("realise a").ok();
 }
 
-fn on_a_terminal(drv: Drv) -> String {
-    let size = nix::pty::Winsize { ws_row: 24, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 };
-    let terminal = nix::pty::openpty(&size, None).unwrap();
-    let mut child = drv.env("TERM", "xterm").command().stdout(Stdio::null()).stderr(terminal.slave).spawn().unwrap();
-    let mut screen = Vec::new();
-    // Reading fails once the other end has closed.
-    _ = File::from(terminal.master).read_to_end(&mut screen);
-    assert!(child.wait().unwrap().success());
-    String::from_utf8_lossy(&screen).into()
-}
-
 #[test]
 fn a_terminal_shows_the_latest_line_of_each_build_and_colour_can_be_refused() {
-    let run = |no_color: &[&str]| {
+    const GREEN: &str = "\x1b[32m";
+    for no_color in [None, Some("NO_COLOR")] {
         let s = Space::new();
-        s.recipe("[build.a]\ntemplate = 'sh'\nscript = 'echo now compiling; sleep 2'");
-        on_a_terminal(no_color.iter().fold(s.drv("realise a"), |drv, name| drv.env(name, "1")))
-    };
-    let (coloured, plain) = (run(&[]), run(&["NO_COLOR"]));
-    assert!(coloured.contains("now compiling") && coloured.contains("\x1b[32m"), "{coloured:?}");
-    assert!(
-        plain.contains("now compiling") && plain.contains("1 of 2 steps") && !plain.contains("\x1b[32m"),
-        "{plain:?}"
-    );
+        s.recipe("[build.a]\ntemplate = 'sh'\nscript = 'echo now compiling; sleep 1000'");
+        let drv = no_color.iter().fold(s.drv("realise a"), |drv, name| drv.env(name, "1"));
+        let mut terminal = Terminal::start_as("xterm", drv);
+        terminal.expect("now compiling").expect("1 of 2 steps");
+        assert_eq!(terminal.screen().contains(GREEN), no_color.is_none(), "{:?}", terminal.screen());
+        terminal.send(CTRL_C).expect("interrupted").wait();
+    }
 }

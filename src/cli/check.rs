@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::diff::files::Files;
-use super::markup::counted;
 use super::{Context, Result};
 use crate::store::{Contents, Object};
+use crate::text::counted;
 
 const MOST_FILES: usize = 50;
 

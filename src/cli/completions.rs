@@ -13,6 +13,7 @@ use super::{Cli, Context, Result, output};
 #[command(after_help = "Examples:\n  drv completions bash > ~/.local/share/bash-completion/completions/drv\n  \
                         drv completions --man ~/.local/share/man/man1")]
 pub struct Args {
+    /// The shell to complete for
     #[arg(required_unless_present = "man")]
     shell: Option<Shell>,
 

@@ -1,17 +1,17 @@
 //! What every command starts from: the settings, the store, and word of an interruption.
 
 use std::cell::OnceCell;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
+use super::objects::store_path;
 use super::settings::Settings;
 use super::{Result, output, progress};
 use crate::store::{Object, Store};
-use crate::tree::Hash;
 use crate::watch::Watch;
 
 pub struct Context {
@@ -61,14 +61,4 @@ impl Context {
         let Some(hash) = store.find(&short)? else { return Ok(None) };
         Ok(store.object(&hash)?.map(|object| store.labelled(&object, &name, &self.watch)).transpose()?)
     }
-}
-
-/// The `HASH` and `NAME` of a store path, of its last part, or of what a symlink leads to.
-pub fn store_path(text: &str) -> Option<([u8; 20], String)> {
-    let split = |path: &Path| {
-        let (hash, name) = path.file_name()?.to_str()?.split_once('-')?;
-        Some((Hash::parse_short(hash)?, name.to_owned()))
-    };
-    let path = Path::new(text.trim().trim_end_matches('/'));
-    split(path).or_else(|| split(&path.is_symlink().then(|| path.canonicalize().ok())??))
 }

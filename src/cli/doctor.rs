@@ -11,6 +11,7 @@ use super::{Context, Error, Result, output};
 use crate::limit::show_size;
 use crate::sandbox;
 use crate::store::{Scratch, Store};
+use crate::text::counted;
 
 /// That of the built-in toolchains.
 const GLIBC: (u32, u32) = (2, 36);
@@ -56,7 +57,7 @@ struct Check {
 
 pub fn run(_: Args, cx: &Context) -> Result<()> {
     let mut findings = match Store::open(&cx.settings.store).and_then(|store| Ok((store.scratch()?, store))) {
-        Ok((scratch, store)) => vec![("store", room(&store)?), ("sandbox", probe(&scratch)), ("budget", budget(cx)?)],
+        Ok((scratch, store)) => vec![("store", room(&store)?), ("sandbox", probe(&scratch)), ("budget", budget(cx))],
         Err(error) => {
             let remedy = error.hint().unwrap_or("choose a directory that you can write to with `--store`".into());
             vec![("store", Finding::failed(error, Some(remedy)))]
@@ -96,13 +97,9 @@ fn probe(scratch: &Scratch) -> Finding {
     }
 }
 
-fn budget(cx: &Context) -> Result<Finding> {
-    let options = RealiseFlags::default().realiser(cx)?.options;
-    Ok(Finding::fine(format!(
-        "{} and {} of memory",
-        super::markup::counted(options.jobs, "job"),
-        show_size(options.memory)
-    )))
+fn budget(cx: &Context) -> Finding {
+    let flags = RealiseFlags::default();
+    Finding::fine(format!("{} and {} of memory", counted(flags.jobs(cx), "job"), show_size(flags.memory(cx))))
 }
 
 fn program(name: &str, remedy: &str) -> Finding {

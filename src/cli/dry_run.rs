@@ -5,13 +5,13 @@ use std::fmt;
 
 use serde_json::json;
 
-use super::flags::{RealiseFlags, named_object};
-use super::markup::counted;
+use super::flags::RealiseFlags;
 use super::{Context, Error, Result, output};
 use crate::derivation::Action;
 use crate::http::redact;
 use crate::limit::show_size;
 use crate::realise::{Failure, How};
+use crate::text::counted;
 
 #[derive(Default, serde::Serialize)]
 struct Foreseen<'a> {
@@ -39,13 +39,20 @@ impl fmt::Display for Foreseen<'_> {
     }
 }
 
-/// Nothing is resolved either, so a missing lock entry is one of the things to do.
+/// Nothing is resolved either, so a missing lock entry is one of the things to do, unless `--locked` refuses it.
 pub fn run(names: &[String], flags: &RealiseFlags, cx: &Context) -> Result<()> {
     let realiser = flags.realiser(cx)?;
-    let (paths, derived): (Vec<_>, Vec<_>) = names.iter().cloned().partition(|name| named_object(name).is_some());
+    let (mut paths, mut derived) = (Vec::new(), Vec::new());
+    for name in names {
+        match flags.recipes.store_path(cx, name)? {
+            Some((short, _)) => paths.push((name, short)),
+            None => derived.push(name.clone()),
+        }
+    }
     let (graph, targets) = match &derived[..] {
         [] => Default::default(),
-        names => flags.recipes.load(cx)?.graph(names, realiser.store, &cx.watch)?,
+        names if flags.locked => flags.graph(cx, names)?,
+        names => flags.recipes.graph(cx, names)?,
     };
     let mut survey = realiser.survey(&graph, &targets, &cx.watch)?;
     cx.watch.check()?;
@@ -54,8 +61,8 @@ pub fn run(names: &[String], flags: &RealiseFlags, cx: &Context) -> Result<()> {
         return Err(Error::new(format!("`{}` cannot be looked up: {error}", graph[step].name)).with_hint(error.hint()));
     }
     let mut entries = Vec::new();
-    for path in &paths {
-        if let (None, Some((short, _))) = (cx.stored(path)?, named_object(path)) {
+    for (path, short) in paths {
+        if cx.stored(path)?.is_none() {
             let remote = realiser.caches.find(&short).and_then(|hash| realiser.size_to_pull(hash, &mut HashSet::new()));
             let size = remote.ok_or_else(|| Error::new(format!("`{path}` is not in the store or in a cache")))?;
             entries.push(Foreseen {

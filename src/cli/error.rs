@@ -67,6 +67,14 @@ impl From<io::Error> for Error {
     }
 }
 
+impl From<cache::Error> for Error {
+    fn from(error: cache::Error) -> Self {
+        use cache::Error::{KeyName, PublicKey, Url};
+        let is_malformed = matches!(error, Url { .. } | PublicKey(_) | KeyName(_));
+        if is_malformed { Self::usage(&error) } else { Self::new(&error) }.with_hint(error.hint())
+    }
+}
+
 macro_rules! convert {
     (hinted: $($hinted:ty),*; plain: $($plain:ty),*) => {
         $(impl From<$hinted> for Error {
@@ -83,7 +91,7 @@ macro_rules! convert {
 }
 
 convert! {
-    hinted: archive::Error, cache::Error, fetch::Error, http::Error, realise::Error, recipe::Error, sandbox::Error,
+    hinted: archive::Error, fetch::Error, http::Error, realise::Error, recipe::Error, sandbox::Error,
         store::Error;
     plain: limit::Exceeded, tree::Error, watch::Interrupted
 }

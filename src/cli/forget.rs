@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::flags::{RealiseFlags, RecipeFlags};
-use super::markup::counted;
 use super::output;
 use super::{Context, Result};
 use crate::store::Record;
+use crate::text::counted;
 
 /// Drop a derivation's records, so that it runs again
 ///

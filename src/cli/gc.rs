@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::markup::counted;
 use super::output;
 use super::{Context, Error, Result};
 use crate::limit::{parse_duration, parse_size, show_size};
 use crate::store::{self, Collected, GarbageKind, Policy};
+use crate::text::counted;
 
 /// Delete what no root holds
 ///
@@ -23,7 +23,7 @@ pub struct Args {
     dry_run: bool,
 
     /// Spare what was used more recently than this, such as `30d`
-    #[arg(long, value_name = "AGE", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     older_than: Option<Duration>,
 
     /// Spare the N most recently used objects of each derivation name

@@ -15,6 +15,7 @@ use crate::realise::explain::{Run, State};
 #[command(after_help = "Example:\n  drv graph rocm --depth 2\n  drv graph rocm --format dot | dot -Tsvg > rocm.svg")]
 pub struct Args {
     /// The derivations; by default all
+    #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// How to write it
     #[arg(long, value_enum, default_value_t = Format::Tree)]
@@ -23,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     depth: Option<usize>,
     /// Also show the steps that drv adds, such as each package of a toolchain
-    #[arg(long)]
+    #[arg(short, long)]
     all: bool,
     #[command(flatten)]
     flags: RealiseFlags,
@@ -34,6 +35,7 @@ enum Format {
     Tree,
     Dot,
     Mermaid,
+    Json,
 }
 
 /// The part of a dry run that is shown.
@@ -47,13 +49,11 @@ struct View {
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let store = cx.store()?;
-    let (graph, steps) = args.flags.recipes.load(cx)?.graph(&args.names, store, &cx.watch)?;
+    let (graph, steps) = args.flags.recipes.graph(cx, &args.names)?;
     let view = View::new(Run::of(store, &graph, &steps, &args.flags.survey(cx, &graph, &steps)?)?, &args);
-    if cx.json {
-        return output::json(&view.json());
-    }
     let mut out = output::stdout();
-    match args.format {
+    match if cx.json { Format::Json } else { args.format } {
+        Format::Json => return output::json(&view.json()),
         Format::Tree => view.tree(&mut out)?,
         Format::Dot => view.dot(&mut out)?,
         Format::Mermaid => view.mermaid(&mut out)?,

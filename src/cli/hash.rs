@@ -19,6 +19,7 @@ use crate::watch::Watch;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drv hash https://example.org/zlib-1.3.1.tar.gz")]
 pub struct Args {
+    /// What to hash
     #[arg(value_name = "URL_OR_PATH")]
     place: String,
 
@@ -27,7 +28,7 @@ pub struct Args {
     nar: bool,
 
     /// Print the `tree_hash` of what an archive unpacks to
-    #[arg(long, alias = "unpack")]
+    #[arg(long)]
     tree: bool,
 
     /// As `strip` in the recipe
@@ -52,13 +53,17 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
 
 fn of_path(args: &Args, path: &Path, cx: &Context, watch: &Watch) -> Result<(&'static str, String)> {
     let mut sha256 = PinHasher::sha256();
+    let unreadable = |cause| Error::new(format!("cannot read `{}`: {cause}", path.display()));
     if args.nar {
         let tree = crate::store::exactly(path, watch)?;
         nar::write(&tree, &OnDisk::new(path, &tree), &mut sha256)?;
         let digest = HEXLOWER.decode(sha256.finish().hex().as_bytes()).map_err(Error::new)?;
         return Ok(("nar_hash", format!("sha256-{}", BASE64.encode(&digest))));
     }
-    let tree = if fs_err::metadata(path)?.is_dir() {
+    let tree = if path.metadata().map_err(unreadable)?.is_dir() {
+        if args.strip > 0 || args.therock {
+            return Err(Error::usage("`--strip` and `--therock` are for an archive, and this is a directory"));
+        }
         cx.store()?.scan(path, watch)?
     } else if args.tree {
         let how = Unpack { strip: args.strip, format: if args.therock { Format::TheRock } else { Format::Auto } };

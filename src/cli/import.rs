@@ -33,13 +33,13 @@ struct TheRock {
     #[arg(long, value_name = "ID")]
     run: u64,
     /// GPU families or targets, as the run's file names have them
-    #[arg(long, required = true, value_delimiter = ',')]
+    #[arg(long, value_name = "FAMILY", required = true, value_delimiter = ',')]
     family: Vec<String>,
     /// TheRock's list of artifacts, at the run's commit
     #[arg(long, value_name = "FILE", default_value = "BUILD_TOPOLOGY.toml")]
     topology: PathBuf,
     /// The run's `ID-linux` directory, or the one that holds it
-    #[arg(long, value_name = "URL_OR_DIR", alias = "base-url", default_value = therock::NIGHTLY)]
+    #[arg(long, value_name = "URL_OR_DIR", default_value = therock::NIGHTLY)]
     from: String,
 }
 

@@ -12,7 +12,7 @@ pub struct Args {
     /// The project that gets the directory [default: the current one]
     dir: Option<PathBuf>,
     /// Write the built-in recipes, with their lock and all that has been resolved for them here
-    #[arg(long, alias = "built-in")]
+    #[arg(long)]
     builtin: bool,
 }
 

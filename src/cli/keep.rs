@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::context::store_path;
-use super::flags::{RealiseFlags, Realised, RecipeFlags};
+use super::flags::{RealiseFlags, RecipeFlags};
+use super::objects::{Realised, store_path};
 use super::{Context, Error, Result, gc, output};
 use crate::store::{Root, RootKind};
 

@@ -47,7 +47,7 @@ impl<'a> Summary<'a> {
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
-    let (graph, targets) = args.recipes.load(cx)?.graph(&args.names, cx.store()?, &cx.watch)?;
+    let (graph, targets) = args.recipes.graph(cx, &args.names)?;
     let mut steps: Vec<_> = graph.steps().filter(|&step| args.all || !graph[step].internal).chain(targets).collect();
     steps.sort_by_key(|&step| &graph[step].name);
     steps.dedup();

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use super::flags::RealiseFlags;
-use super::markup::counted;
 use super::{Context, Result, output};
 use crate::recipe::Lockable;
+use crate::text::counted;
 
 /// Choose again the packages of toolchains and Debian sources, and save them in `drv.lock`
 #[derive(clap::Args)]
@@ -23,6 +23,12 @@ pub struct Args {
     flags: RealiseFlags,
 }
 
+#[derive(Default, Serialize)]
+struct Report {
+    entries: BTreeMap<String, Vec<Change>>,
+    dropped: Vec<String>,
+}
+
 /// A package that came, went, or has another version.
 #[derive(Serialize)]
 struct Change {
@@ -33,11 +39,12 @@ struct Change {
 
 pub fn run(Args { names, missing, flags }: Args, cx: &Context) -> Result<()> {
     let mut recipes = flags.recipes.load(cx)?;
+    let (store, mut report) = (cx.store()?, Report::default());
     if flags.locked {
         // Changes nothing, and fails if an entry is missing.
-        return flags.locked_graph(cx, &mut recipes, &names).map(drop);
+        flags.locked_graph(cx, &mut recipes, &names)?;
+        return if cx.json { output::json(&report) } else { Ok(()) };
     }
-    let (store, mut changes) = (cx.store()?, BTreeMap::new());
     for Lockable { entry, step, image, locked } in recipes.lockable(&names)? {
         if missing && locked {
             continue;
@@ -49,15 +56,16 @@ pub fn run(Args { names, missing, flags }: Args, cx: &Context) -> Result<()> {
         if !cx.json {
             print(&entry, &changed, locked)?;
         }
-        changes.insert(entry, changed);
+        report.entries.insert(entry, changed);
     }
     if names.is_empty() {
-        recipes.prune_lock()?.iter().for_each(|entry| note!("dropped {entry}, which nothing asks for"));
+        report.dropped = recipes.prune_lock()?;
+        report.dropped.iter().for_each(|entry| note!("dropped {entry}, which nothing asks for"));
     }
-    if changes.values().all(Vec::is_empty) {
+    if report.entries.values().all(Vec::is_empty) {
         note!("no version changed");
     }
-    if cx.json { output::json(&changes) } else { Ok(()) }
+    if cx.json { output::json(&report) } else { Ok(()) }
 }
 
 fn compare(mut old: HashMap<String, String>, new: HashMap<String, String>) -> Vec<Change> {

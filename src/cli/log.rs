@@ -1,6 +1,7 @@
 //! `drv log`
 
-use std::io::{self, ErrorKind, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 
 use serde_json::json;
 
@@ -12,19 +13,20 @@ use crate::derivation::Action;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drv log libdrm | less")]
 pub struct Args {
+    /// The build
     name: String,
-
-    #[command(flatten)]
-    recipes: RecipeFlags,
 
     /// A public key that the run believed, if its inputs came from a cache
     #[arg(long, value_name = "KEY")]
     trust: Vec<String>,
+
+    #[command(flatten)]
+    recipes: RecipeFlags,
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let store = cx.store()?;
-    let (graph, steps) = args.recipes.load(cx)?.graph(&[args.name], store, &cx.watch)?;
+    let (graph, steps) = args.recipes.graph(cx, &[args.name])?;
     let (derivation, flags) =
         (&graph[steps[0]], RealiseFlags { offline: true, trust: args.trust, ..RealiseFlags::default() });
     let name = &derivation.name;
@@ -43,7 +45,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let Some(path) = current.or_else(earlier) else {
         return Err(Error::new(format!("`{name}` has no log here")).hint(format!("`drv realise {name}` builds it")));
     };
-    let mut log: Box<dyn io::Read> = match fs_err::File::open(&path) {
+    let mut log: Box<dyn Read> = match fs_err::File::open(&path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => {
             note!("`{name}` printed nothing, was built elsewhere, or had its log collected");
             Box::new(io::empty())
@@ -58,4 +60,25 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let mut stdout = output::stdout();
     io::copy(&mut log, &mut stdout)?;
     Ok(stdout.flush()?)
+}
+
+/// The end of a log, as a terminal would have left it.
+pub struct Tail {
+    pub lines: Vec<String>,
+    /// The bytes before it.
+    pub skipped: u64,
+}
+
+impl Tail {
+    pub fn read(mut log: File, most_bytes: u64) -> io::Result<Self> {
+        let (skipped, mut end) = (log.metadata()?.len().saturating_sub(most_bytes), Vec::new());
+        log.seek(SeekFrom::Start(skipped))?;
+        log.take(most_bytes).read_to_end(&mut end)?;
+        // The rest of a line that was cut goes too, unless it is all there is.
+        let cut = memchr::memchr(b'\n', end.trim_ascii_end()).filter(|_| skipped > 0).map_or(0, |newline| newline + 1);
+        let text = String::from_utf8_lossy(&end[cut..]);
+        let last_rewrite = |line: &str| line.trim_end_matches('\r').rsplit('\r').next().map(String::from);
+        let lines = console::strip_ansi_codes(&text).lines().filter_map(last_rewrite).collect();
+        Ok(Self { lines, skipped: skipped + cut as u64 })
+    }
 }

@@ -84,30 +84,3 @@ impl Display for Mermaid<'_> {
         self.0.chars().try_for_each(|c| if safe(c) { f.write_char(c) } else { write!(f, "#{};", c as u32) })
     }
 }
-
-/// With commas between the thousands.
-pub fn number(count: usize) -> String {
-    if count < 1000 { count.to_string() } else { format!("{},{:03}", number(count / 1000), count % 1000) }
-}
-
-/// `1 file`, `20,128 files`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
-}
-
-/// The first few, and how many more there are.
-pub fn some_of(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
-    let more = items.len().saturating_sub(most);
-    let listed = items.take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    if more == 0 { listed } else { format!("{listed} and {} more", number(more)) }
-}
-
-/// The first `most` characters, with a sign if there were more.
-pub fn clipped(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
-}
-
-/// A moment in the local time zone.
-pub fn moment(time: std::time::SystemTime) -> String {
-    jiff::ZonedDateTime::try_from(time).map_or_else(|_| "?".into(), |time| time.strftime("%F %T %Z").to_string())
-}

@@ -26,6 +26,7 @@ mod list;
 mod lock;
 mod log;
 mod markup;
+mod objects;
 mod progress;
 mod push;
 mod realise;
@@ -57,7 +58,7 @@ struct Cli {
     #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
     store: Option<PathBuf>,
 
-    /// Report as JSON
+    /// Print JSON, if the command is one that reports
     #[arg(long, global = true, help_heading = "Global options")]
     json: bool,
 }
@@ -101,6 +102,16 @@ enum Command {
 }
 
 impl Command {
+    /// The others refuse `--json`, which leaves a later release free to give it a meaning.
+    fn reports(&self) -> bool {
+        match self {
+            Self::Run(_) | Self::Shell(_) | Self::Serve(_) | Self::Job(_) => false,
+            Self::Init(_) | Self::Import(_) | Self::Completions(_) => false,
+            Self::Cache(args) => args.reports(),
+            _ => true,
+        }
+    }
+
     fn run(self, cx: &Context) -> Result<()> {
         match self {
             Self::Realise(args) => realise::run(args, cx),
@@ -137,6 +148,9 @@ impl Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, store, json } = Cli::parse();
+    if json && !command.reports() {
+        return Error::usage("this command has no report to give as JSON").hint("leave out `--json`").conclude(None);
+    }
     let cx = match Context::new(store, json) {
         Ok(cx) => cx,
         Err(error) => return error.conclude(None),

@@ -44,13 +44,17 @@ impl Write for Stdout {
     }
 }
 
-/// For much data. It must be flushed, or a full disk goes unreported.
+/// For much data, where a closed pipe ends the command. It must be flushed, or a full disk goes unreported.
 pub fn stdout() -> BufWriter<Stdout> {
     BufWriter::with_capacity(64 << 10, Stdout(io::stdout()))
 }
 
+/// A reader that has gone is no reason to leave work undone, or to change the exit code.
 pub fn line(text: impl Display) -> Result<()> {
-    Ok(writeln!(Stdout(io::stdout()), "{text}")?)
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {

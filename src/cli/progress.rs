@@ -1,7 +1,7 @@
 //! What a run is doing: live lines on a terminal, and plain ones elsewhere.
 
 use std::collections::HashMap;
-use std::io::{Read, Seek, SeekFrom};
+use std::fs::File;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use crossbeam_channel::{RecvTimeoutError, bounded};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Error;
+use super::log::Tail;
 use super::output::{LIVE, printable};
 use crate::derivation::{Action, Graph, Step};
 use crate::limit::{show_duration, show_size};
@@ -155,8 +156,8 @@ impl<'a> Display<'a> {
         let mut message = format!("`{name}` {verb}: {first}\n  --> {}{rest}", derivation.origin);
         let mut hint = error.hint();
         if let Action::Build(_) = derivation.action {
-            let tail = tail(&self.store.log_path(key)).filter(|_| error.has_log()).unwrap_or_default();
-            tail.lines().for_each(|line| message += &format!("\n  | {line}"));
+            let tail = if error.has_log() { tail(&self.store.log_path(key)) } else { Vec::new() };
+            tail.iter().for_each(|line| message += &format!("\n  | {line}"));
             if let Some(kept) = kept {
                 message += &format!("\n  its directory is kept at `{}`", kept.display());
             }
@@ -171,11 +172,7 @@ impl<'a> Display<'a> {
     }
 }
 
-fn tail(log: &Path) -> Option<String> {
-    let (mut log, mut bytes) = (std::fs::File::open(log).ok()?, Vec::new());
-    log.seek(SeekFrom::Start(log.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
-    log.take(TAIL_BYTES).read_to_end(&mut bytes).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<_> = text.lines().map(|line| line.rsplit('\r').next().unwrap_or(line)).collect();
-    Some(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+fn tail(log: &Path) -> Vec<String> {
+    let tail = File::open(log).and_then(|log| Tail::read(log, TAIL_BYTES));
+    tail.map_or_else(|_| Vec::new(), |Tail { mut lines, .. }| lines.split_off(lines.len().saturating_sub(TAIL_LINES)))
 }

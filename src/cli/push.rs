@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::flags::RealiseFlags;
-use super::markup::counted;
 use super::{Context, Error, Result, output};
 use crate::cache::{Pushed, Pusher, SecretKey};
 use crate::derivation::Step;
 use crate::http::redact;
 use crate::limit::show_size;
+use crate::text::counted;
 
 const KEY_VARIABLE: &str = "DRV_SECRET_KEY";
 

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::flags::{RealiseFlags, Realised, attempt, succeeded};
-use super::markup::counted;
+use super::flags::RealiseFlags;
+use super::objects::{Realised, attempt, succeeded};
 use super::{Context, Error, Result, check, dry_run, gc, output, push};
 use crate::cache::Pusher;
 use crate::derivation::{Action, Graph, Role, Step};
 use crate::realise::{self, How, Outcome, Realiser};
 use crate::store::{self, Object};
+use crate::text::counted;
 
 /// Make derivations present, and print their store paths
 ///

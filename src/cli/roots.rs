@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{Context, Result, output};
 use crate::limit::{show_duration, show_size};
 use crate::store::{Root, RootKind};
+use crate::text::timestamp;
 
 /// List what keeps objects from collection
 ///
@@ -25,11 +26,10 @@ pub fn run(Args {}: Args, cx: &Context) -> Result<()> {
     };
     let mut rows = Vec::new();
     for (root, bytes) in roots.iter().zip(alone) {
-        let age = root.since.elapsed().unwrap_or_default();
         if cx.json {
             let paths: Vec<_> = paths(root)?.iter().map(|path| path.display().to_string()).collect();
             rows.push(
-                json!({ "kind": root.kind, "name": root.name, "age": age.as_secs(), "bytes": bytes, "paths": paths }),
+                json!({ "kind": root.kind, "name": root.name, "since": timestamp(root.since), "bytes": bytes, "paths": paths }),
             );
             continue;
         }
@@ -38,6 +38,7 @@ pub fn run(Args {}: Args, cx: &Context) -> Result<()> {
             (_, [path, ..]) => format!("{} -> {}", root.name, path.file_name().unwrap_or_default().display()),
             (_, []) => format!("{} (its object is lost)", root.name),
         };
+        let age = root.since.elapsed().unwrap_or_default();
         let kind = format!("{:?}", root.kind).to_lowercase();
         out!("{kind:<7}  {:>7}  {:>10}  {}", show_duration(age), show_size(bytes), output::printable(&held))?;
     }

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use super::flags::{RealiseFlags, Realised};
+use super::flags::RealiseFlags;
+use super::objects::Realised;
 use super::{Context, Error, Result};
 use crate::derivation::{Action, Build, Graph, Role, Step};
 use crate::realise;

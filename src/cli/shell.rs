@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["prefix", "toolchain"])]
     build: bool,
     /// Keep /build in DIR between runs, and show your own checkouts live
-    #[arg(long, requires = "build")]
+    #[arg(long, value_name = "DIR", requires = "build")]
     dir: Option<PathBuf>,
     /// Leave a failed build's directory aside
     #[arg(long, requires = "build")]
@@ -75,7 +75,7 @@ fn enter_build(args: Args, cx: &Context) -> Result<()> {
     // A label holds nothing that a shell would expand in its prompt.
     let prompt = format!("[{}] $PWD $ ", store::label(&name));
     let session = Session { command: args.command, prompt, build_dir: args.dir, live };
-    let ended = session.enter(&Spec { jobs: args.realise.realiser(cx)?.options.jobs, ..spec }, &cx.watch);
+    let ended = session.enter(&Spec { jobs: args.realise.jobs(cx), ..spec }, &cx.watch);
     drop(new);
     pass_on(ended)
 }

@@ -52,7 +52,7 @@ struct Input<'a> {
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
-    let (graph, steps) = args.recipes.load(cx)?.graph(&[args.name], cx.store()?, &cx.watch)?;
+    let (graph, steps) = args.recipes.graph(cx, &[args.name])?;
     let derivation = &graph[steps[0]];
     let inputs = derivation.inputs.iter();
     let shown = Shown {

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::flags::{RealiseFlags, attempt};
-use super::markup::counted;
+use super::flags::RealiseFlags;
+use super::objects::attempt;
 use super::output::{self, printable};
 use super::{Context, Error, Result};
 use crate::limit::show_size;
 use crate::realise::{self, Realiser};
 use crate::store::{Findings, Flaw, Store};
+use crate::text::counted;
 use crate::tree::Hash;
 
 /// Re-hash everything in the store, and name what is damaged

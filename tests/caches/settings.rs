@@ -40,7 +40,7 @@ fn a_bad_url_or_key_is_named_and_changes_nothing() {
         ("s3://cache.test:9000/team", "?endpoint="),
         ("https://cache.test --trust ci:abc", "not a public key"),
     ] {
-        space.drv(format!("cache add {arguments}")).fails().says(cause);
+        space.drv(format!("cache add {arguments}")).exits(2).says(cause);
     }
     assert!(!space.path(FILE).exists());
 }

@@ -22,7 +22,7 @@ fn a_key_is_private_and_never_overwritten() {
     assert_eq!(alice.path("key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let secret = alice.read("key");
     alice.drv("key generate other --out key").fails().says("never overwritten");
-    alice.drv("key generate 'a b' --out other").fails().says("cannot name a key");
+    alice.drv("key generate 'a b' --out other").exits(2).says("cannot name a key");
     assert!(alice.read("key") == secret && !alice.path("other").exists());
     assert_eq!(alice.drv("key public key --json").ok().json()["public_key"], alice.key);
 }
@@ -34,12 +34,12 @@ fn the_secret_may_come_from_the_environment_or_the_settings_and_is_never_shown()
     push().env("DRV_SECRET_KEY", "").exits(2).says("drv key generate");
     push().env("DRV_SECRET_KEY", &alice.key).fails().says("but a public one");
     let body = secret.trim().rsplit(':').next().unwrap();
-    for misuse in [
-        push().env("DRV_SECRET_KEY", &secret[1..]),
-        push().arg("--key").arg(&secret),
-        alice.drv("cache add --trust").arg(&secret),
+    for output in [
+        push().env("DRV_SECRET_KEY", &secret[1..]).fails(),
+        push().arg("--key").arg(&secret).fails(),
+        alice.drv("cache add --trust").arg(&secret).exits(2),
     ] {
-        assert!(!misuse.fails().stderr.contains(body));
+        assert!(!output.stderr.contains(body));
     }
     push().env("DRV_SECRET_KEY", format!(" {}\r\n", secret.trim())).ok();
     pull(&alice.reader(), "app");

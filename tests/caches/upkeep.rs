@@ -80,7 +80,7 @@ fn gc_by_age_keeps_what_was_pushed_again_with_its_references() {
     let alice = Member::new("alice");
     alice.push("app tool");
     let before = alice.cached("");
-    assert_eq!(upkeep(&alice, "gc --older-than 0s --dry-run")["objects"].as_array().unwrap().len(), 3);
+    assert_eq!(upkeep(&alice, "gc --older-than 0s --dry-run")["objects"], 3);
     assert_eq!(alice.cached(""), before);
     assert_eq!(upkeep(&alice, "gc --older-than '2 weeks'")["freed"], 0);
 
@@ -95,7 +95,7 @@ fn gc_by_age_keeps_what_was_pushed_again_with_its_references() {
     alice.cached("records").iter().for_each(|record| age(record, 15));
     alice.push("app");
     let collected = upkeep(&alice, "gc --older-than '2 weeks'");
-    assert_eq!((&collected["objects"], &collected["records"]), (&[alice.hash_name("tool")].into(), &0.into()));
+    assert_eq!((&collected["garbage"], &collected["records"]), (&[alice.hash_name("tool")].into(), &0.into()));
     pull(&alice.reader(), "app");
     upkeep(&alice, "gc --older-than 0s");
     assert_eq!(alice.cached("").len(), 2, "only the signers and the fence are left");

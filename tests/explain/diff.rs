@@ -148,8 +148,8 @@ fn manifests_show_the_pins_and_patches_that_moved() {
     edit(&s, "new.json", &sha256("zlib.tar.gz"), &sha256("newer"));
     let json = s.drv("diff old.json new.json --json").ok().json();
     assert_eq!(fields(&json["causes"], &["kind", "what"]), ["pin zlib/archive", "patch 1.patch", "patch 2.patch"]);
-    assert_eq!(json["removed"], json!(["patches/2.patch"]));
-    let rebuilt = |name: &str| json["rebuild"].as_array().unwrap().contains(&name.into());
+    assert_eq!(json["derivations"]["removed"], json!(["patches/2.patch"]));
+    let rebuilt = |name: &str| json["derivations"]["rebuild"].as_array().unwrap().contains(&name.into());
     assert!(rebuilt("zlib") && rebuilt("hrx-system") && !rebuilt("hrx-system/tree"));
     assert_has(
         &s.drv("diff old.json new.json --format markdown --exit-code").exits(1).stdout,
@@ -172,7 +172,7 @@ fn recipe_sets_show_a_toolchains_packages() {
     let json = s.drv("diff old new --json").ok().json();
     let causes = fields(&json["causes"], &["kind", "what", "old", "new"]);
     assert_eq!(causes, ["package bison - 3", "package gcc 12.1 12.2", "package m4 1 -"]);
-    assert_eq!(json["rebuild"], json!(["cc", "a"]));
+    assert_eq!(json["derivations"]["rebuild"], json!(["cc", "a"]));
 }
 
 fn lock(packages: &[(&str, &str)]) -> String {

@@ -32,6 +32,22 @@ fn a_run_is_told_with_its_critical_path() {
 }
 
 #[test]
+fn the_recipe_flags_pick_their_own_run() {
+    let s = Space::new();
+    s.recipe(format!("params.code = 0\n{}", build("a", "exit $code", "params = ['code']")));
+    s.drv("realise a").ok();
+    s.drv("realise a --set code=1").fails();
+    sh(s.dir(), "cp -r derivations other");
+    s.drv("realise a -f other --set code=2").fails();
+    let verdicts = |flags| fields(&s.drv(format!("report --list --json {flags}")).ok().json(), &["verdict"]);
+    assert_eq!(verdicts("a"), ["failed", "failed", "succeeded"]);
+    assert_eq!(verdicts("a -f derivations"), ["failed", "succeeded"]);
+    assert_eq!(verdicts("a --set code=0"), ["succeeded"]);
+    assert_eq!(verdicts("--set code=1"), ["failed"]);
+    s.drv("report a --set code=2").fails().says("no run of `a`");
+}
+
+#[test]
 fn cache_hits_are_counted() {
     let (s, other) = (Space::new(), Space::new());
     [&s, &other].iter().for_each(|space| space.recipe(build("a", "echo a > $out/a", "")));

@@ -85,12 +85,13 @@ fn several_names_give_paths_and_links_in_their_order() {
     );
     assert_eq!([s.read("out/top"), s.read("out-2/text"), s.read("out-3/middle")], ["one\none\n", "one\n", "one\n"]);
     s.drv(format!("realise {}-absent", "a".repeat(32))).fails().says("is not in the store");
+    s.drv("realise ./derivations").fails().says("neither a store path nor a result link").says("`-f`");
 }
 
 #[test]
 fn a_failure_shows_the_end_of_its_log_and_stores_nothing() {
     let s = Space::new();
-    s.recipe(chain(r#"seq 1000; printf '\033[2Jlast words\n' >&2; echo partial > "$out/text"; exit 3"#));
+    s.recipe(chain(r#"seq 1000; printf '\033[2J10%%\rlast words\r' >&2; echo partial > "$out/text"; exit 3"#));
     let failed = s.drv("realise top").fails();
     failed.says("error: `bottom` failed").says("--> derivations/test.toml:2").says("| 1000\n  | last words");
     assert!(failed.stdout.is_empty() && !failed.stderr.contains("| 900\n"));
@@ -111,12 +112,24 @@ fn a_dry_run_tells_what_must_run_from_what_may_and_does_neither() {
 }
 
 #[test]
-fn a_link_that_is_called_as_its_derivation_does_not_hide_it_from_a_dry_run() {
-    let s = Space::new();
-    s.recipe(chain(ONE));
-    s.drv("realise bottom -o bottom").ok();
-    s.recipe(chain("true"));
-    assert_eq!(s.drv("realise bottom -n").ok().stdout, "would build bottom\n");
+fn a_derivation_wins_over_a_link_of_its_name_and_any_other_link_is_its_object() {
+    for name in ["a", "result", "results", "sub/a"] {
+        let s = Space::new();
+        let declare = |text| s.recipe(format!("[build.'{name}']\ntemplate = 'sh'\nscript = 'echo {text} > $out/f'"));
+        s.write("sub/keep", "");
+        declare("old");
+        let old = s.drv(format!("realise {name} {name} -o {name}")).ok().path();
+        declare("new");
+        assert_eq!(s.drv(format!("realise {name} -n")).ok().stdout, format!("would build {name}\n"));
+        assert_eq!(s.read(s.drv(format!("realise {name} --no-link")).ok().path().join("f")), "new\n");
+        for link in [format!("./{name}"), format!("{name}/"), format!("{name}-2")] {
+            assert_eq!(s.drv("realise --no-link").arg(link).ok().path(), old);
+        }
+        for operands in [format!("./{name} {name}"), name.into()] {
+            assert_eq!(s.drv(format!("diff {operands} --json")).ok().json()["changed"], 1, "{operands}");
+        }
+        s.drv(format!("export {name} -o a.spdx.json")).ok();
+    }
 }
 
 #[test]
@@ -132,6 +145,7 @@ fn offline_lists_every_missing_input_before_anything_runs() {
     output.says("3 inputs").says(server.url("a")).says(sha256("c")).says("`debs` has no entry in `drv.lock`");
     assert!(server.requests().is_empty() && !output.stderr.contains(&sha256("b")));
     s.drv("realise all --locked").fails().says("`drv lock`");
+    s.drv("realise all --locked --dry-run").fails().says("`drv lock`");
 }
 
 #[test]

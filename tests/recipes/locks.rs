@@ -82,7 +82,7 @@ fn an_entry_changes_only_through_lock_which_tells_the_change() {
     assert_eq!(s.read("derivations/drv.lock"), stale);
 
     let changes = s.drv("lock --json").ok().json();
-    let dash = changes["sh"].as_array().unwrap().iter().find(|change| change["name"] == "dash").unwrap();
+    let dash = changes["entries"]["sh"].as_array().unwrap().iter().find(|change| change["name"] == "dash").unwrap();
     assert_eq!(dash["old"], "0.5");
     let fresh = s.read("derivations/drv.lock");
     assert!(fresh.contains(&format!("[\"dash\", {}", dash["new"])) && !fresh.contains("http"), "{fresh}");

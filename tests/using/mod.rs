@@ -4,8 +4,8 @@ mod build_shell;
 mod run;
 mod terminal;
 
-pub use terminal::Terminal;
-use terminal::{CTRL_C, CTRL_Z};
+use terminal::CTRL_Z;
+pub use terminal::{CTRL_C, Terminal};
 
 use crate::sandbox::{is_running, long_nap};
 use crate::support::wait_until;

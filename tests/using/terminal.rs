@@ -23,16 +23,22 @@ const PATIENCE_MILLISECONDS: u16 = 60_000;
 pub struct Terminal {
     master: File,
     drv: Child,
-    unread: String,
+    screen: String,
+    /// How much of the screen `expect` has passed.
+    read: usize,
 }
 
 impl Terminal {
     pub fn start(drv: Drv) -> Self {
+        Self::start_as("dumb", drv)
+    }
+
+    pub fn start_as(kind: &str, drv: Drv) -> Self {
         let pty = openpty(&size(24, 80), None).unwrap();
         for end in [&pty.master, &pty.slave] {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
         }
-        let mut command = drv.env("TERM", "dumb").command();
+        let mut command = drv.env("TERM", kind).command();
         let slave = || pty.slave.try_clone().unwrap();
         command.stdin(slave()).stdout(slave()).stderr(slave());
         // SAFETY: these calls are safe after `fork`.
@@ -42,7 +48,12 @@ impl Terminal {
                 Ok(Errno::result(libc::ioctl(0, libc::TIOCSCTTY, 0)).map(drop)?)
             })
         };
-        Self { master: pty.master.into(), drv: command.spawn().unwrap(), unread: String::new() }
+        Self { master: pty.master.into(), drv: command.spawn().unwrap(), screen: String::new(), read: 0 }
+    }
+
+    /// All that `expect` has read.
+    pub fn screen(&self) -> &str {
+        &self.screen
     }
 
     pub fn send(&mut self, keys: &str) -> &mut Self {
@@ -53,14 +64,14 @@ impl Terminal {
     /// Reads on until `text` has appeared.
     #[track_caller]
     pub fn expect(&mut self, text: &str) -> &mut Self {
-        while !self.unread.contains(text) {
+        while !self.screen[self.read..].contains(text) {
             let ready = poll(&mut [PollFd::new(self.master.as_fd(), PollFlags::POLLIN)], PATIENCE_MILLISECONDS);
             let mut bytes = [0; 4096];
             let count = if ready == Ok(0) { 0 } else { self.master.read(&mut bytes).unwrap_or(0) };
-            assert!(count > 0, "`{text}` never appeared in:\n{}", self.unread);
-            self.unread += &String::from_utf8_lossy(&bytes[..count]);
+            assert!(count > 0, "`{text}` never appeared in:\n{}", &self.screen[self.read..]);
+            self.screen += &String::from_utf8_lossy(&bytes[..count]);
         }
-        self.unread = self.unread.split_once(text).unwrap().1.into();
+        self.read += self.screen[self.read..].find(text).unwrap() + text.len();
         self
     }
 

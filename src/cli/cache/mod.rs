@@ -66,9 +66,15 @@ enum Command {
         #[arg(long, value_name = "SIZE", value_parser = parse_size)]
         max_size: Option<u64>,
         /// Say what would go, and change nothing
-        #[arg(long)]
+        #[arg(short = 'n', long)]
         dry_run: bool,
     },
+}
+
+impl Args {
+    pub fn reports(&self) -> bool {
+        !matches!(self.command, Command::Add { .. } | Command::Remove { .. })
+    }
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {

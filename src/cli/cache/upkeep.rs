@@ -1,18 +1,25 @@
 //! `drv cache info`, `verify` and `gc`
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::json;
 
 use crate::cache::upkeep::{self, Policy};
-use crate::cli::markup::counted;
 use crate::cli::{Context, Error, Result, output};
 use crate::limit::{show_duration, show_size};
+use crate::text::{counted, timestamp};
 
 pub fn info(url: &str, cx: &Context) -> Result<()> {
     let info = cx.progress("listing", |watch| upkeep::info(url, watch))?;
+    let [oldest, latest] =
+        [info.oldest_push, info.latest_push].map(|at| UNIX_EPOCH.checked_add(Duration::from_secs(at?)));
     if cx.json {
-        return output::json(&info);
+        let mut report = json!(info);
+        report["oldest_push"] = oldest.and_then(timestamp).into();
+        report["latest_push"] = latest.and_then(timestamp).into();
+        return output::json(&report);
     }
-    let ago = |time| show_duration(UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_secs(time)));
+    let ago = |time: SystemTime| show_duration(time.elapsed().unwrap_or_default());
     out!("objects   {} ({} unpacked)", info.objects, show_size(info.unpacked_size))?;
     out!("records   {}", info.records)?;
     out!(
@@ -21,7 +28,7 @@ pub fn info(url: &str, cx: &Context) -> Result<()> {
         counted(info.packs, "pack"),
         show_size(info.unused_size)
     )?;
-    if let Some((oldest, latest)) = info.oldest_push.zip(info.latest_push) {
+    if let Some((oldest, latest)) = oldest.zip(latest) {
         out!("pushed    from {} to {} ago", ago(oldest), ago(latest))?;
     }
     info.signers.iter().try_for_each(|signer| out!("signer    {signer}"))
@@ -30,7 +37,10 @@ pub fn info(url: &str, cx: &Context) -> Result<()> {
 pub fn verify(url: &str, repair: bool, cx: &Context) -> Result<()> {
     let verified = cx.progress("verifying", |watch| upkeep::verify(url, repair, watch))?;
     if cx.json {
-        output::json(&verified)?;
+        let damage: Vec<_> =
+            verified.damaged.iter().map(|(path, why)| json!({ "path": path, "detail": why })).collect();
+        let (objects, records, lost) = (verified.objects, verified.records, &verified.lost);
+        output::json(&json!({ "objects": objects, "records": records, "damage": damage, "lost": lost }))?;
     } else {
         verified.damaged.iter().try_for_each(|(file, why)| out!("`{file}` {why}"))?;
         verified.lost.iter().try_for_each(|object| out!("`{object}` cannot be pulled"))?;
@@ -54,7 +64,10 @@ pub fn verify(url: &str, repair: bool, cx: &Context) -> Result<()> {
 pub fn gc(url: &str, policy: Policy, dry_run: bool, cx: &Context) -> Result<()> {
     let collected = cx.progress("collecting", |watch| upkeep::collect(url, policy, dry_run, watch))?;
     if cx.json {
-        output::json(&collected)?;
+        let mut report = json!(collected);
+        report["garbage"] = std::mem::replace(&mut report["objects"], collected.objects.len().into());
+        report["dry_run"] = dry_run.into();
+        output::json(&report)?;
     } else {
         collected.objects.iter().try_for_each(|object| out!("{object}"))?;
     }

@@ -1,6 +1,7 @@
 //! Markdown that fits in one comment on GitHub.
 
-use crate::cli::markup::{self, Code, Fenced, Html, Plain, clipped, number};
+use crate::cli::markup::{self, Code, Fenced, Html, Plain};
+use crate::text::{clipped, number};
 
 /// GitHub takes 65,536 characters. The rest is for closing lines, and for what a workflow puts around the text.
 const ROOM: usize = 60_000;

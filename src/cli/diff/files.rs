@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::comment::{Comment, cell};
 use crate::cli::Result;
-use crate::cli::markup::{Plain, counted, number, some_of};
+use crate::cli::markup::Plain;
 use crate::cli::why::causes::{first_lines, write_diff};
 use crate::realise::explain::{Detail, Inspection, Parts, Suspect, describe, inspect};
+use crate::text::{counted, number, some_of};
 use crate::tree::{self, Change, File, Node, Source, TreePath};
 use crate::watch::Watch;
 

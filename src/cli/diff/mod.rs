@@ -6,8 +6,8 @@ mod recipes;
 
 use std::path::{Path, PathBuf};
 
-use super::context::store_path;
 use super::flags::RealiseFlags;
+use super::objects::{is_path, store_path};
 use super::{Context, Error, Result, output};
 use crate::realise::explain::Past;
 use crate::realise::prefix_tree;
@@ -80,27 +80,30 @@ fn recipes_at(text: &str) -> Option<PathBuf> {
     Some(path.join(DIRECTORY)).filter(|dir| dir.is_dir()).or((holds_recipes || is_one).then(|| path.into()))
 }
 
-/// Refuses what cannot be a derivation's name.
-fn check_name(text: &str) -> Result<()> {
-    let problem = match store_path(text) {
-        Some(_) => "is not in this store",
-        None if !text.starts_with(['/', '.']) => return Ok(()),
-        None if recipes_at(text).is_some() => "holds recipes, which can be compared only with other recipes",
-        None if Path::new(text).exists() => "is neither a store path nor a set of recipes",
-        None => "does not exist",
+/// Refuses a path that leads to no object.
+fn check_path(text: &str) -> Result<()> {
+    let problem = match text {
+        _ if !is_path(text) || store_path(text).is_some() => return Ok(()),
+        _ if recipes_at(text).is_some() => "holds recipes, which can be compared only with other recipes",
+        _ if Path::new(text).exists() => "is neither a store path nor a set of recipes",
+        _ => "does not exist",
     };
-    Err(Error::new(format!("`{text}` {problem}"))
-        .hint("give two store paths, result links or derivations, or else two recipes or manifests"))
+    Err(unusable(text, problem))
+}
+
+fn unusable(text: &str, problem: &str) -> Error {
+    Error::new(format!("`{text}` {problem}"))
+        .hint("give two store paths, result links or derivations, or else two recipes or manifests")
 }
 
 /// A look must not start hours of work, so a name has to be realised already.
 fn object(name: &str, args: &Args, cx: &Context) -> Result<Hash> {
-    if let Some(object) = cx.stored(name)? {
-        return Ok(object.hash);
+    check_path(name)?;
+    if args.flags.recipes.store_path(cx, name)?.is_some() {
+        return Ok(cx.stored(name)?.ok_or_else(|| unusable(name, "is not in this store"))?.hash);
     }
-    check_name(name)?;
     let store = cx.store()?;
-    let (graph, steps) = args.flags.recipes.load(cx)?.graph(&[name.into()], store, &cx.watch)?;
+    let (graph, steps) = args.flags.recipes.graph(cx, &[name.into()])?;
     match args.flags.survey(cx, &graph, &steps)?.hash(steps[0]) {
         Some(hash) if store.closure(&[hash])?.is_some() => Ok(hash),
         _ => Err(Error::new(format!("`{name}` is not realised as it now stands"))
@@ -110,11 +113,11 @@ fn object(name: &str, args: &Args, cx: &Context) -> Result<Hash> {
 
 fn last_two(args: &Args, cx: &Context) -> Result<[Hash; 2]> {
     let name = &args.old;
-    if check_name(name).is_err() {
+    if is_path(name) || args.flags.recipes.store_path(cx, name)?.is_some() {
         return Err(Error::usage(format!("`{name}` needs something to be compared with")));
     }
     let store = cx.store()?;
-    let (graph, steps) = args.flags.recipes.load(cx)?.graph(&[name.into()], store, &cx.watch)?;
+    let (graph, steps) = args.flags.recipes.graph(cx, &[name.into()])?;
     let results = Past::of(store, &graph.project, &graph[steps[0]].name)?
         .map(|past| past.filter(|past| past.run.outline.project == graph.project)?.trace().object);
     let [Some(new), Some(old)] = results else {

@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::comment::{Comment, cell};
 use super::{Args, Format};
-use crate::cli::markup::{Code, counted, number, some_of};
+use crate::cli::markup::Code;
 use crate::cli::why::causes::{Account, first_lines, headline, kind_words, verb};
 use crate::cli::{Context, Result, output};
 use crate::derivation::{Action, Local};
-use crate::realise::explain::{self, Run, Side, Vertex};
+use crate::realise::explain::{self, Cause, Run, Side, Vertex};
+use crate::text::{counted, number, some_of};
 
 /// Whether they differ.
 pub fn compare(places: [PathBuf; 2], args: &Args, cx: &Context) -> Result<bool> {
@@ -19,7 +20,7 @@ pub fn compare(places: [PathBuf; 2], args: &Args, cx: &Context) -> Result<bool> 
     let [old, new] = places.map(|place| -> Result<_> {
         let mut flags = args.flags.recipes.clone();
         flags.file = Some(place);
-        let (graph, _) = flags.load(cx)?.graph(&[], store, &cx.watch)?;
+        let (graph, _) = flags.graph(cx, &[])?;
         Ok((Run::unbegun(&graph), graph))
     });
     let (old, new) = (old?, new?);
@@ -70,38 +71,40 @@ pub fn compare(places: [PathBuf; 2], args: &Args, cx: &Context) -> Result<bool> 
     let lists = lists.iter().filter(|(_, names)| !names.is_empty());
     match args.format {
         Format::Json => {
-            output::json(&json!({"causes": account.json(), "added": added, "removed": removed, "rebuild": rebuilt}))?;
+            let derivations = json!({"added": added, "removed": removed, "rebuild": rebuilt});
+            output::json(&json!({"causes": account.json(), "derivations": derivations}))?;
         }
         Format::Text => {
             let lists: String =
                 lists.map(|(what, names)| format!("\n{what}: {}", some_of(names.iter(), limit))).collect();
             out!("{}", format!("{summary}\n{}{lists}", account.text(limit)).trim_end())?;
         }
-        Format::Markdown => {
-            let (mut comment, shown) = (Comment::new(&summary), causes.iter().take(limit).map(|cause| &cause.change));
-            let rows = causes.iter().take(limit).map(|cause| {
-                let change = &cause.change;
-                let [old, new] =
-                    [&change.old, &change.new].map(|value| value.as_deref().filter(|_| change.lines.is_none()));
-                let what = cell(Some(&*change.what).filter(|what| !what.is_empty()));
-                let steps = some_of(
-                    cause.vertices.iter().map(|&vertex| cell(Some(&sides[1].run.outline.vertices[vertex].name))),
-                    3,
-                );
-                [format!("{} {}", kind_words(change.kind), verb(change)), what, cell(old), cell(new), steps]
-            });
-            comment.table(["", "what", "old", "new", "in"], rows, causes.len());
-            for (what, names) in lists {
-                comment
-                    .add(&format!("\n**{what}:** {}\n", some_of(names.iter().map(|name| Code(name)), limit.min(200))));
-            }
-            for (change, hunks) in shown.filter_map(|change| Some((change, change.lines.as_ref()?))) {
-                comment.fold(&headline(change), &first_lines(hunks));
-            }
-            out!("{}", comment.finish())?;
-        }
+        Format::Markdown => out!("{}", markdown(&summary, &account, lists, limit))?,
     }
     Ok(differ)
+}
+
+fn markdown<'a>(
+    summary: &str,
+    Account { causes, run, .. }: &Account,
+    lists: impl Iterator<Item = &'a (&'a str, Vec<&'a str>)>,
+    limit: usize,
+) -> String {
+    let (mut comment, shown) = (Comment::new(summary), &causes[..causes.len().min(limit)]);
+    let rows = shown.iter().map(|Cause { change, vertices }| {
+        let [old, new] = [&change.old, &change.new].map(|value| value.as_deref().filter(|_| change.lines.is_none()));
+        let what = cell(Some(&*change.what).filter(|what| !what.is_empty()));
+        let steps = some_of(vertices.iter().map(|&vertex| cell(Some(&run.outline.vertices[vertex].name))), 3);
+        [format!("{} {}", kind_words(change.kind), verb(change)), what, cell(old), cell(new), steps]
+    });
+    comment.table(["", "what", "old", "new", "in"], rows, causes.len());
+    for (what, names) in lists {
+        comment.add(&format!("\n**{what}:** {}\n", some_of(names.iter().map(|name| Code(name)), limit.min(200))));
+    }
+    for Cause { change, .. } in shown {
+        change.lines.iter().for_each(|hunks| comment.fold(&headline(change), &first_lines(hunks)));
+    }
+    comment.finish()
 }
 
 fn declared(vertices: &[Vertex]) -> impl Iterator<Item = (&str, usize)> {

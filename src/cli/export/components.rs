@@ -4,7 +4,7 @@ use std::io;
 
 use super::Args;
 use crate::archive::Component;
-use crate::cli::flags::Realised;
+use crate::cli::objects::Realised;
 use crate::cli::{Context, Error, Result};
 use crate::derivation::{About, Action, Build, Graph, Role, Step};
 use crate::realise::prefix_tree;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use serde_json::json;
 
-use super::flags::{RealiseFlags, named_object};
+use super::flags::RealiseFlags;
 use super::{Context, Error, Result, output};
 use crate::archive::{self, Codec, nar, oci, pack, slackware};
 use crate::derivation::Action;
@@ -115,7 +115,7 @@ impl Format {
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
-    let format = args.format()?;
+    let format = args.format(cx)?;
     // Before anything is built, so that a refusal comes at once.
     let destination = Destination::claim(&args.output, format.form(), args.force, cx.store()?.dir())?;
     match format {
@@ -132,7 +132,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
 }
 
 impl Args {
-    fn format(&self) -> Result<Format> {
+    fn format(&self, cx: &Context) -> Result<Format> {
         let format = self.format.or(Format::of(&self.output)).ok_or_else(|| {
             let formats: Vec<_> = Format::value_variants().iter().map(|format| format.name()).collect();
             Error::usage(format!("the name `{}` does not tell the format", self.output.display()))
@@ -148,9 +148,16 @@ impl Args {
                 .hint(format!("the ending of `{}` would mislead; choose another", self.output.display())));
         }
         let from_recipes = matches!(format, Format::Spdx | Format::Sources);
-        if from_recipes && let Some(name) = self.names.iter().find(|name| named_object(name).is_some()) {
-            return Err(Error::usage(format!("`{name}` is a store path, which does not say what it was made from"))
+        for name in &self.names {
+            if from_recipes && self.realise.recipes.store_path(cx, name)?.is_some() {
+                return Err(Error::usage(format!(
+                    "`{name}` is a store path, which does not say what it was made from"
+                ))
                 .hint(format!("the format `{}` takes the names of derivations", format.name())));
+            }
+        }
+        if cx.json && self.output == Path::new("-") {
+            return Err(Error::usage("`--json` and `-o -` cannot both have standard output"));
         }
         for (flag, is_misplaced) in [
             ("--base", self.base.is_some() && format != Format::Oci),

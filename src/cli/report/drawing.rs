@@ -4,7 +4,8 @@ use std::fmt::{self, Formatter, Write};
 
 use super::layout::{self, Layout};
 use super::page::Page;
-use crate::cli::markup::{Html, clipped, counted};
+use crate::cli::markup::Html;
+use crate::text::{clipped, counted};
 
 const MOST_BOXES: usize = 160;
 const MOST_DOTS: usize = 5000;

@@ -97,6 +97,7 @@ fn stack(mut wishes: Vec<(f64, usize)>, height: impl Fn(usize) -> f64) -> Vec<(f
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -108,6 +109,7 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
         #[test]
         fn edges_point_right_and_no_vertices_overlap(links in prop::collection::btree_set((0..30usize, 0..30usize), 0..90), route: bool) {
             let mut inputs = vec![Vec::new(); 30];

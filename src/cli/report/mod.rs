@@ -13,37 +13,48 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::markup::{Plain, moment, some_of};
+use super::flags::RecipeFlags;
+use super::markup::Plain;
 use super::{Context, Error, Result, output};
+use crate::derivation::Graph;
 use crate::limit::show_duration;
-use crate::realise::explain::{Run, State};
+use crate::realise::explain::{Run, State, Vertex};
+use crate::text::{moment, some_of, timestamp};
 use page::Page;
 
 /// Write a page about a run: its graph, timeline, times, memory, sizes and logs
+///
+/// With `-f`, only the runs of those recipes count. With `--set` or `--override`, only those whose derivations were as
+/// these flags make them now.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drv report -o report.html\n  drv report --list")]
 pub struct Args {
     /// Consider only the runs that were asked for this derivation
     name: Option<String>,
-    /// Where to write the page; `-` is standard output
-    #[arg(short, long, value_name = "FILE", default_value = "report.html")]
-    output: PathBuf,
+    /// Where to write the page; `-` is standard output [default: report.html]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Which run, counting back from the latest that did any work
     #[arg(long, value_name = "N", default_value = "1")]
     run: NonZeroUsize,
     /// List the runs that the store remembers
     #[arg(long, conflicts_with_all = ["run", "output"])]
     list: bool,
+    #[command(flatten)]
+    recipes: RecipeFlags,
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
-    let store = cx.store()?;
+    if cx.json && args.output.is_some() {
+        return Err(Error::usage("`--json` prints the figures in place of the page").hint("leave out `-o`"));
+    }
+    let (store, wanted) = (cx.store()?, Wanted::new(&args, cx)?);
     let journals = store.journals()?;
     let mut entries: Vec<_> =
         journals.iter().flat_map(|journal| journal.runs.iter().map(move |entry| (&journal.project, entry))).collect();
     entries.sort_by_key(|(_, entry)| Reverse(entry.ended));
     let runs = entries.iter().filter_map(|(project, entry)| store.past_run(project, &entry.run).transpose());
-    let mut runs = runs.filter(|run| run.as_ref().map_or(true, |run| is_wanted(run, args.name.as_deref())));
+    let mut runs = runs.filter(|run| run.as_ref().map_or(true, |run| wanted.takes(run)));
     if args.list {
         return list(runs.map(|run| Ok(run?)), cx);
     }
@@ -61,18 +72,42 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         return output::json(&whole(&run));
     }
     let page = Page::new(store, &run)?.to_string();
-    if args.output.as_os_str() == "-" {
+    let file = args.output.unwrap_or("report.html".into());
+    if file.as_os_str() == "-" {
         let mut out = output::stdout();
         return Ok(out.write_all(page.as_bytes()).and_then(|()| out.flush())?);
     }
-    fs_err::write(&args.output, page)?;
-    out!("{}", args.output.display())
+    fs_err::write(&file, page)?;
+    out!("{}", file.display())
 }
 
-/// A run that only found its names present is remembered for `why`, and has nothing to report.
-fn is_wanted(run: &Run, name: Option<&str>) -> bool {
-    let is_asked_for = |name| targets(run).any(|target| target == name || target.ends_with(&format!("/{name}")));
-    run.traces.iter().any(|trace| trace.span.is_some() || trace.error.is_some()) && name.is_none_or(is_asked_for)
+/// The runs that the command line is about.
+struct Wanted<'a> {
+    name: Option<&'a str>,
+    /// Of the recipes, if a flag speaks of them.
+    graph: Option<Graph>,
+    same_ids: bool,
+}
+
+impl<'a> Wanted<'a> {
+    fn new(Args { name, recipes, .. }: &'a Args, cx: &Context) -> Result<Self> {
+        let same_ids = !recipes.set.is_empty() || !recipes.overrides.is_empty();
+        let graph = (same_ids || recipes.file.is_some()).then(|| recipes.graph(cx, name.as_slice())).transpose()?;
+        Ok(Self { name: name.as_deref(), graph: graph.map(|(graph, _)| graph), same_ids })
+    }
+
+    fn takes(&self, run: &Run) -> bool {
+        // A run that only found its names present is remembered for `why`, and has nothing to report.
+        let did_work = run.traces.iter().any(|trace| trace.span.is_some() || trace.error.is_some());
+        let is_asked_for = |name| targets(run).any(|target| target == name || target.ends_with(&format!("/{name}")));
+        let is_of = |graph: &Graph| {
+            let mut targets = run.targets.iter().map(|&target| &run.outline.vertices[target]);
+            let has_its_id =
+                |it: &Vertex| graph.steps().all(|step| graph[step].name != it.name || graph.id(step) == it.id);
+            run.outline.project == graph.project && (!self.same_ids || targets.all(has_its_id))
+        };
+        did_work && self.name.is_none_or(is_asked_for) && self.graph.as_ref().is_none_or(is_of)
+    }
 }
 
 fn targets(run: &Run) -> impl ExactSizeIterator<Item = &str> {
@@ -104,7 +139,7 @@ fn summary(run: &Run) -> Value {
     json!({
         "targets": targets(run).collect::<Vec<_>>(),
         "recipes": run.outline.project,
-        "started": jiff::Timestamp::try_from(run.started).ok().map(|time| time.to_string()),
+        "started": timestamp(run.started),
         "seconds": run.elapsed.as_secs_f64(),
         "verdict": verdict(run),
     })

@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::steps::{self, Log};
 use super::{drawing, targets, timeline, verdict};
 use crate::cli::Result;
-use crate::cli::markup::{Html, counted, moment, number, some_of};
+use crate::cli::markup::Html;
 use crate::cli::why::causes::{Account, evidence, headline};
 use crate::limit::{show_duration, show_size};
 use crate::realise::explain::{self, Cause, Run, Side, State};
 use crate::store::Store;
+use crate::text::{counted, moment, number, some_of};
 
 const MOST_CAUSES: usize = 30;
 const MOST_FAILURES: usize = 20;

@@ -3,43 +3,33 @@
 use std::cmp::Reverse;
 use std::fmt::{self, Display, Formatter};
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::time::Duration;
 
 use super::page::{Page, brief, percent};
 use super::timeline::place;
-use crate::cli::markup::{Html, number, some_of};
+use crate::cli::log::Tail;
+use crate::cli::markup::Html;
 use crate::limit::show_size;
 use crate::realise::explain::{Run, State, Trace};
 use crate::store::Store;
+use crate::text::{number, some_of};
 
 /// The page holds the end of each log: so much of one, and so much of all.
 const LOG_BYTES: u64 = 64 << 10;
 const ALL_LOG_BYTES: u64 = 8 << 20;
 const MOST_LINKS: usize = 40;
 
-pub struct Log {
-    end: String,
-    skipped: u64,
-}
+pub struct Log(Tail);
 
 /// By vertex.
 pub fn logs(store: &Store, run: &Run) -> Vec<Option<Log>> {
     let ran = |trace: &&Trace| matches!(trace.state, State::Built | State::Failed);
     let share = (ALL_LOG_BYTES / run.traces.iter().filter(ran).count().max(1) as u64).min(LOG_BYTES);
     let read = |trace: &Trace| {
-        let mut file = File::open(store.log_path(&trace.key?)).ok()?;
+        let file = File::open(store.log_path(&trace.key?)).ok()?;
         // One that is newer than the run belongs to a later try.
-        let found = file.metadata().ok().filter(|found| found.modified().is_ok_and(|at| at <= run.ended()))?;
-        let most = if trace.state == State::Failed { LOG_BYTES } else { share };
-        let (skipped, mut end) = (found.len().saturating_sub(most), Vec::new());
-        file.seek(SeekFrom::Start(skipped)).and_then(|_| file.take(most).read_to_end(&mut end)).ok()?;
-        let cut = memchr::memchr(b'\n', &end).filter(|_| skipped > 0).map_or(0, |newline| newline + 1);
-        let text = String::from_utf8_lossy(&end[cut..]);
-        // As on a terminal, only the last of a line's rewrites stays.
-        let text = console::strip_ansi_codes(&text);
-        let lines: Vec<_> = text.lines().filter_map(|line| line.trim_end_matches('\r').rsplit('\r').next()).collect();
-        Some(Log { end: lines.join("\n"), skipped: skipped + cut as u64 })
+        file.metadata().ok().filter(|found| found.modified().is_ok_and(|at| at <= run.ended()))?;
+        Tail::read(file, if trace.state == State::Failed { LOG_BYTES } else { share }).ok().map(Log)
     };
     run.traces.iter().map(|trace| Some(trace).filter(ran).and_then(read)).collect()
 }
@@ -47,10 +37,10 @@ pub fn logs(store: &Store, run: &Run) -> Vec<Option<Log>> {
 impl Display for Log {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         write!(f, "<div class=\"log\"><pre>")?;
-        if self.skipped > 0 {
-            writeln!(f, "<i>… {} come before this; <b>drv log</b> prints it all</i>", show_size(self.skipped))?;
+        if self.0.skipped > 0 {
+            writeln!(f, "<i>… {} come before this; <b>drv log</b> prints it all</i>", show_size(self.0.skipped))?;
         }
-        write!(f, "{}</pre></div>", Html(&self.end))
+        write!(f, "{}</pre></div>", Html(&self.0.lines.join("\n")))
     }
 }
 

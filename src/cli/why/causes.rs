@@ -5,8 +5,9 @@ use std::fmt::Write;
 use console::style;
 use serde_json::{Value, json};
 
-use crate::cli::markup::{Plain, clipped, counted, number, some_of};
+use crate::cli::markup::Plain;
 use crate::realise::explain::{Cause, Change, Kind, Paths, Run, State};
+use crate::text::{clipped, counted, number, some_of};
 
 /// Of one diff, in text meant for people. JSON has it all.
 const MOST_LINES: usize = 40;

@@ -6,9 +6,10 @@ use causes::Account;
 use serde_json::json;
 
 use super::flags::RealiseFlags;
-use super::markup::{Plain, counted, moment, number};
+use super::markup::Plain;
 use super::{Context, Error, Result, output};
 use crate::realise::explain::{self, Cause, Kind, Outline, Past, Run, Side, State};
+use crate::text::{counted, moment, number, timestamp};
 
 /// Say why a derivation will run again, or why it last did
 #[derive(clap::Args)]
@@ -53,7 +54,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let elsewhere = last.as_ref().map(|last| &last.run.outline.project).filter(|other| **other != graph.project);
 
     if cx.json {
-        let time = |past: &Past| jiff::Timestamp::try_from(past.run.started).ok().map(|time| time.to_string());
+        let time = |past: &Past| timestamp(past.run.started);
         return output::json(&json!({
             "name": name,
             "state": now.traces[target].state,
@@ -117,7 +118,7 @@ fn outlook(survey: &Run) -> String {
 
 fn needs(args: &Args, other: &str, cx: &Context) -> Result<()> {
     let names = [args.name.clone(), other.into()];
-    let (graph, steps) = args.flags.recipes.load(cx)?.graph(&names, cx.store()?, &cx.watch)?;
+    let (graph, steps) = args.flags.recipes.graph(cx, &names)?;
     let (outline, [name, other]) = (Outline::of(&graph), [0, 1].map(|side| &graph[steps[side]].name));
     let mut path = outline.paths_to(&[steps[0].index()]).from(steps[1].index());
     path.reverse();
