@@ -51,6 +51,7 @@ impl RecipeFlags {
         }
     }
 
+    /// Listing what a name would lock reads no file, and fails only if nothing has that name alone.
     fn declare(&self, cx: &Context, name: &str) -> Result<bool> {
         Ok(self.read(cx)?.lockable(&[name.into()]).is_ok())
     }

@@ -19,7 +19,7 @@ const DEFAULT_LIMIT: usize = 50;
 
 /// Compare two closures file by file, or two sets of recipes pin by pin
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  drv diff result-old result --format markdown\n  drv diff thunk\n  \
+#[command(after_help = "Example:\n  drv diff result-old result --format markdown\n  drv diff rocm-thunk\n  \
                         drv diff old/release-inputs.json release-inputs.json")]
 pub struct Args {
     /// A store path, a result link or a derivation; or else a recipe, a directory of them or a manifest
