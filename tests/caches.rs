@@ -2,6 +2,7 @@
 
 mod faults;
 mod forgery;
+mod protocol;
 mod real;
 pub mod servers;
 mod serving;

@@ -1,8 +1,8 @@
 //! Debian's packages: locked through the real apt from a small signed archive, and found again with or without it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::downloads::proxy::Company;
+use crate::downloads::proxy::{Company, keeps_to_no_proxy};
 use crate::support::*;
 
 const TIME: &str = "20260909T000000Z";
@@ -84,6 +84,64 @@ fn with_no_apt_a_locked_file_comes_from_a_mirror_or_else_the_snapshot_archive() 
     let output = realise("4", &server.url("other"), &server.url("lost")).fails();
     output.says(server.url("other/pool")).says(server.url(&format!("lost/{TIME}/pool"))).says("`drv lock`");
     s.drv("lock").env("PATH", s.path("nothing")).fails().says("on Debian or Ubuntu");
+}
+
+/// Puts a package of one file in `www/debian`, and gives its row in a lock.
+fn package(s: &Space, name: &str) -> Value {
+    s.write(format!("{name}/usr/share/{name}"), name);
+    sh(s.dir(), &format!("tar cf data.tar -C {name} ."));
+    let data = std::fs::read(s.path("data.tar")).unwrap();
+    let member = |name: &str, size: usize| format!("{name:16}{:<12}{:<6}{:<6}{:<8}{size:<10}`\n", 0, 0, 0, 644);
+    let head = format!("!<arch>\n{}2.0\n{}", member("debian-binary", 4), member("data.tar", data.len()));
+    let (path, bytes) = (format!("pool/main/{name}_1_amd64.deb"), [head.into_bytes(), data].concat());
+    s.write(format!("www/debian/{path}"), &bytes);
+    json!([name, "1", "debian", path, bytes.len(), sha256(&bytes)])
+}
+
+fn lock_toolchain(s: &Space, rows: &[&Value]) {
+    let names = Value::from_iter(rows.iter().map(|row| row[0].clone()));
+    toolchain(s, &format!("packages = {names}"));
+    let entry = format!("query = {{ suite = 'bookworm', packages = {names} }}\nsnapshot = '{TIME}'");
+    s.write("derivations/drv.lock", format!("version = 1\n[locked.a]\n{entry}\nfiles = {}\n", json!(rows)));
+}
+
+#[test]
+fn a_cache_supplies_a_package_that_has_left_the_mirror() {
+    let s = Space::new();
+    let (gone, kept, mirror) = (package(&s, "gone"), package(&s, "kept"), Server::files(s.path("www")));
+    let drv = |arguments: &str| s.drv(arguments).env("DRV_ARCHIVES", format!("debian={}", mirror.url("debian")));
+    let key = s.drv("key generate ci --out key").ok().stdout;
+    lock_toolchain(&s, &[&gone]);
+    drv("push a --downloads --to ./cache --key key").ok();
+    sh(s.dir(), "rm www/debian/pool/main/gone_*");
+
+    // Another toolchain, which the cache has only that package of.
+    lock_toolchain(&s, &[&gone, &kept]);
+    drv("realise a --store second").fails().says("gone_1_amd64.deb").says("`drv lock`");
+    let asked = mirror.requests().len();
+    let path = drv(&format!("realise a --store third --cache ./cache --trust {key}")).ok().path();
+    assert_eq!(sh(path, "cat usr/share/*"), "gonekept");
+    let paths: Vec<_> = mirror.requests().drain(asked..).map(|request| request.path).collect();
+    assert_eq!(paths, ["/debian/pool/main/kept_1_amd64.deb"]);
+}
+
+#[test]
+#[ignore = "needs apt"]
+fn a_proxy_serves_all_but_the_hosts_in_no_proxy() {
+    let s = locked();
+    let sources = format!("deb {} bookworm main", Server::files(s.path("www")).url("debian"));
+    keeps_to_no_proxy(|| on_host(&s, &sources, "realise a"));
+}
+
+#[test]
+#[ignore = "needs apt"]
+fn the_hosts_mirror_is_given_up_when_it_is_down() {
+    // Bound, so that no other test can take the port, but not listening.
+    let (s, socket) = (locked(), tokio::net::TcpSocket::new_v4().unwrap());
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let sources = format!("deb http://{}/debian bookworm main", socket.local_addr().unwrap());
+    let snapshots = format!("debian={}", Server::files(s.path("www")).url("snapshots"));
+    on_host(&s, &sources, "realise a").env("DRV_SNAPSHOTS", snapshots).ok().says("is left out of this run");
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::downloads::{assert_absent, proxy::Company};
+use crate::downloads::assert_absent;
+use crate::downloads::proxy::{Company, keeps_to_no_proxy};
 use crate::support::*;
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -229,6 +230,55 @@ fn an_altered_missing_or_oversized_part_is_an_error() {
     s.drv("realise a").fails().says("HTTP 404: blob unknown");
     sh(s.dir(), &format!("cp 1.tar.gz {layer}; for kept in store/downloads/blob-*/bytes; do echo >> $kept; done"));
     gets_image(s.drv("realise a"));
+}
+
+#[test]
+fn a_part_must_have_the_size_that_is_stated() {
+    let s = Space::new();
+    layout(&s);
+    let registry = Server::start(blobs(&s));
+    let mut layer = blob(&s, "application/vnd.oci.image.layer.v1.tar", std::fs::read(s.path("0.tar")).unwrap());
+    for (size, why) in [(100, "it has over 100 bytes"), (1 << 30, "bytes, and not 1073741824")] {
+        layer["size"] = size.into();
+        let manifest = json!({ "config": blob(&s, "", "{}"), "layers": [layer] });
+        pin(&s, registry.port, blob(&s, MANIFEST, manifest.to_string())["digest"].as_str().unwrap());
+        s.drv("realise a").fails().says(why);
+    }
+}
+
+#[test]
+fn a_refusal_is_told_by_its_code_if_it_has_no_message() {
+    let s = Space::new();
+    let errors = r#"{"errors":[{"code":"NAME_UNKNOWN","message":""}]}"#;
+    pin(&s, Server::start(move |_, stream| reply(stream, 404, &[], errors)).port, &layout(&s));
+    s.drv("realise a").fails().says("HTTP 404: NAME_UNKNOWN");
+}
+
+#[test]
+fn a_token_server_gets_dockers_login_alone_and_cannot_pass_it_on() {
+    let s = Space::new();
+    let elsewhere = Server::start(|_, stream| reply(stream, 200, &[], r#"{"token":"t"}"#));
+    let target = elsewhere.url("");
+    let issuer = Server::start(move |request, stream| match &*request.method {
+        "POST" => reply(stream, 307, &[("Location", &target)], ""),
+        _ => reply(stream, 501, &[], ""),
+    });
+    let challenge = format!("Bearer realm=\"{}\"", issuer.url(""));
+    let registry = Server::start(move |_, stream| reply(stream, 401, &[("WWW-Authenticate", &challenge)], ""));
+    pin(&s, registry.port, &layout(&s));
+    s.write("home/.netrc", "default login me password mine\n");
+    s.drv("realise a").fails().says("HTTP 501").says("try again later");
+    log_in(&s, registry.port, json!({ "identitytoken": "secret" }));
+    s.drv("realise a").fails().says("HTTP 307");
+    assert!([registry.requests(), issuer.requests()].concat().iter().all(|it| it.header("authorization").is_none()));
+    assert!(elsewhere.requests().is_empty());
+}
+
+#[test]
+fn a_proxy_serves_all_but_the_hosts_in_no_proxy() {
+    let s = Space::new();
+    pin(&s, Server::start(blobs(&s)).port, &layout(&s));
+    keeps_to_no_proxy(|| s.drv("realise a"));
 }
 
 #[test]

@@ -122,6 +122,9 @@ impl Error {
                     "check the credentials: give the token to write in `{TOKEN_VARIABLE}`; one to read is this host's password in `~/.netrc`"
                 ));
             }
+            Self::Status { status: 301..=303, .. } => {
+                "an upload cannot follow this redirect: name the URL that it leads to"
+            }
             Self::Status { status: 405 | 501, .. } => "this server is read-only; `drv serve --write-token-file` is not",
             Self::Status { status: 413, .. } => "let the server take uploads of 64 MiB",
             Self::Status { status: 507, .. } => "the cache's disk is full; `drv cache gc --max-size` makes room",

@@ -13,6 +13,7 @@ use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
 use super::{Error, Result};
 use crate::store::{Record, Signature};
+use crate::text::without_bom;
 
 /// Starts a secret key, so that it is never taken for a public one and scanners can find a leaked one.
 const SECRET: &str = "drv-secret-key:";
@@ -34,7 +35,7 @@ fn is_name(name: &str) -> bool {
 }
 
 pub(super) fn tidy(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
+    without_bom(text).trim()
 }
 
 /// A small file's text. Windows PowerShell's `>` saves UTF-16.

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::io;
 
 use crate::limit::Exceeded;
+use crate::text::number;
 use crate::watch::Interrupted;
 use crate::{archive, http, store, tree};
 
@@ -58,10 +59,8 @@ impl fmt::Display for Mismatch {
         for (algorithm, expected, got) in &self.digests {
             write!(f, "\n  expected {algorithm} {expected}\n  got      {algorithm} {got}")?;
         }
-        let digits = self.size.to_string();
-        let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
         let of = self.media_type.as_ref().map(|media_type| format!(" of {media_type}"));
-        write!(f, "  ({} bytes{})", groups.join(","), of.unwrap_or_default())
+        write!(f, "  ({} bytes{})", number(self.size as usize), of.unwrap_or_default())
     }
 }
 

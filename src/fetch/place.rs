@@ -9,7 +9,8 @@ use url::Url;
 
 use super::error::Misses;
 use super::receive::{Arrived, Receiver, pieces};
-use super::{Error, Fetcher, Result};
+use super::transfer::Wanted;
+use super::{Error, Fetcher, Result, debian};
 use crate::derivation::Pin;
 use crate::http::{Cause, redact};
 use crate::limit;
@@ -28,7 +29,10 @@ pub enum Place {
         path: String,
     },
     /// A file of the host's own apt mirror, which apt may reach through its own proxy, password or transport.
-    Apt(String),
+    Apt {
+        server: String,
+        path: String,
+    },
 }
 
 impl Place {
@@ -38,9 +42,8 @@ impl Place {
 
     /// `base` is a folder or a URL.
     pub fn under(base: &str, path: &str) -> Self {
-        match local_path(base) {
+        match folder_of(base) {
             Some(folder) => Self::Path(folder.join(path)),
-            None if !base.contains("://") => Self::Path(Path::new(base).join(path)),
             None => Self::Mirrored { server: base.into(), path: path.into() },
         }
     }
@@ -54,17 +57,28 @@ pub fn local_path(url: &str) -> Option<PathBuf> {
     Url::parse(url).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
 }
 
+/// The folder that a mirror's path or `file:` URL names.
+pub fn folder_of(mirror: &str) -> Option<PathBuf> {
+    local_path(mirror).or_else(|| (!mirror.contains("://")).then(|| mirror.into()))
+}
+
 /// A token in the server's query stays at the end.
 fn join(server: &str, path: &str) -> String {
     let (base, query) = server.split_at(server.find('?').unwrap_or(server.len()));
     format!("{}/{}{query}", base.trim_end_matches('/'), utf8_percent_encode(path, ESCAPED))
 }
 
+/// apt takes a path as its index spells it.
+fn apt_url(server: &str, path: &str) -> String {
+    format!("{}/{path}", server.trim_end_matches('/'))
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Path(path) => path.display().fmt(f),
-            Self::Url(url) | Self::Apt(url) => redact(url).fmt(f),
+            Self::Url(url) => redact(url).fmt(f),
+            Self::Apt { server, path } => redact(&apt_url(server, path)).fmt(f),
             Self::Mirrored { server, path } => redact(&join(server, path)).fmt(f),
         }
     }
@@ -92,27 +106,39 @@ impl Fetcher<'_> {
     /// Brings the file to the store's disk, if it meets the pin.
     pub(super) fn get(&self, place: &Place, pin: Option<&Pin>, watch: &Watch) -> Result<Arrived> {
         let ask = |request| Ok(self.client.send(&request, watch)?);
+        let wanted = Wanted { pin, size: None, limit: &limit::DOWNLOAD_SIZE };
         match place {
             Place::Path(path) => self.copy(path, pin, watch)?.meeting(pin, place),
             _ if self.options.offline => Err(Error::Offline(place.to_string())),
-            Place::Url(url) => self.download(url, pin, &limit::DOWNLOAD_SIZE, &ask, watch),
-            Place::Apt(url) => self.download_with_apt(url, pin, watch)?.meeting(pin, place),
-            Place::Mirrored { server, .. } if self.down.lock().contains(server) => {
+            Place::Url(url) => self.download(url, wanted, &ask, watch),
+            Place::Mirrored { server, .. } | Place::Apt { server, .. } if self.down.lock().contains(server) => {
                 Err(Error::miss(place, "not tried, because the server failed earlier"))
+            }
+            Place::Apt { server, path } => {
+                let outcome = self.download_with_apt(&apt_url(server, path), pin, watch);
+                if outcome.as_ref().is_err_and(debian::got_no_answer) {
+                    self.leave_out(server, "apt cannot reach it", watch);
+                }
+                outcome?.meeting(pin, place)
             }
             Place::Mirrored { server, path } => {
                 let answered = std::cell::Cell::new(false);
                 let ask = |request| ask(request).inspect(|_| answered.set(true));
-                let outcome = self.download(&join(server, path), pin, &limit::DOWNLOAD_SIZE, &ask, watch);
+                let outcome = self.download(&join(server, path), wanted, &ask, watch);
                 if let Err(Error::Http(error)) = &outcome
                     && matches!(error.cause, Cause::Connection(_) | Cause::Stalled(_) | Cause::Tls(_))
                     && !answered.get()
-                    && self.down.lock().insert(server.clone())
                 {
-                    watch.warn(format!("{} is left out of this run: {}", redact(server), error.cause));
+                    self.leave_out(server, &error.cause, watch);
                 }
                 outcome
             }
+        }
+    }
+
+    fn leave_out(&self, server: &str, why: impl fmt::Display, watch: &Watch) {
+        if self.down.lock().insert(server.into()) {
+            watch.warn(format!("{} is left out of this run: {why}", redact(server)));
         }
     }
 

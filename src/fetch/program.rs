@@ -3,8 +3,8 @@
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use bstr::ByteSlice;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, setsid};
 
 use super::{Error, Result};
-use crate::http::redact;
+use crate::http::{lend_proxy, redact};
 use crate::limit::show_duration;
 use crate::watch::{TICK, Watch};
 
@@ -26,12 +26,7 @@ pub const STALLED: &str = "stalled for";
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env("LC_ALL", "C").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    // apt reads only the lower-case names, and git only `http_proxy` in that case.
-    for name in ["http_proxy", "https_proxy", "no_proxy"] {
-        if let (None, Some(value)) = (env::var_os(name), env::var_os(name.to_uppercase())) {
-            command.env(name, value);
-        }
-    }
+    lend_proxy(&mut command);
     // With no controlling terminal not even ssh can prompt, and the session is one group to kill.
     let detach = || Ok(setsid().and_then(|_| nix::sys::prctl::set_pdeathsig(Signal::SIGKILL))?);
     // SAFETY: the closure makes two system calls and allocates nothing.

@@ -61,12 +61,13 @@ pub fn redact(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
     let (authority, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let host = authority.rsplit('@').next().unwrap_or(authority);
-    let Some((path, query)) = rest.split_once('?') else { return format!("{scheme}://{host}{rest}") };
+    let url = format!("{scheme}://{host}{rest}");
+    let Some((resource, query)) = url.split_once('?') else { return url };
     let hide = |pair: &str| match pair.split_once('=') {
         Some((name, _)) if SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)) => format!("{name}=…"),
         _ => pair.into(),
     };
-    format!("{scheme}://{host}{path}?{}", query.split('&').map(hide).collect::<Vec<_>>().join("&"))
+    format!("{resource}?{}", query.split('&').map(hide).collect::<Vec<_>>().join("&"))
 }
 
 #[cfg(test)]
@@ -79,6 +80,7 @@ mod tests {
             ("https://me:p@ss@example.org:8/a@b", "https://example.org:8/a@b"),
             ("https://token@example.org", "https://example.org"),
             ("https://example.org/a?v=2&X-Amz-Signature=abc", "https://example.org/a?v=2&X-Amz-Signature=…"),
+            ("https://example.org?token=abc", "https://example.org?token=…"),
             ("git@example.org:a/b.git", "git@example.org:a/b.git"),
             ("file:///a b/c", "file:///a b/c"),
         ] {

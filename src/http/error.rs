@@ -43,6 +43,9 @@ impl Error {
             Cause::Tls(_) => "if a company's own authority signs this host, name its certificate in `SSL_CERT_FILE`",
             Cause::Connection(_) | Cause::Stalled(_) => "check the network; behind a proxy, set `HTTPS_PROXY`",
             Cause::Status(StatusCode::UNAUTHORIZED) => "put this host's login and password in `~/.netrc`",
+            Cause::Status(StatusCode::PROXY_AUTHENTICATION_REQUIRED) => {
+                "put the proxy's login in its URL, as in `HTTP_PROXY=http://USER:PASSWORD@HOST:PORT`"
+            }
             _ => return None,
         };
         Some(hint.into())
@@ -54,7 +57,9 @@ impl Cause {
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Connection(_) | Self::Stalled(_) => true,
-            Self::Status(status) => matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 520..=524),
+            // These say what the server cannot do at all. Any 5xx that HTTP does not define counts as a 500.
+            Self::Status(status) if matches!(status.as_u16(), 501 | 505..=508 | 510 | 511) => false,
+            Self::Status(status) => matches!(status.as_u16(), 408 | 429 | 500..),
             _ => false,
         }
     }

@@ -18,11 +18,13 @@ pub struct Patience {
     pub stall: Duration,
     /// How often a request is made in all, when the connection fails or the reply is 408, 429 or 5xx.
     pub tries: u32,
+    /// How long after the first try another may still begin.
+    pub window: Duration,
 }
 
 impl Default for Patience {
     fn default() -> Self {
-        Self { stall: Duration::from_secs(30), tries: 4 }
+        Self { stall: Duration::from_secs(30), tries: 4, window: Duration::MAX }
     }
 }
 
@@ -63,19 +65,14 @@ impl Request {
         Self::new(Method::GET, url)
     }
 
-    /// An `Authorization` takes the place of the URL's own credentials and of `.netrc`, and stays with its origin.
     pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
-        if name.eq_ignore_ascii_case("authorization") {
-            self.authorization = Some(value.into());
-        } else {
-            self.headers.push((name, value.into()));
-        }
+        self.headers.push((name, value.into()));
         self
     }
 
-    /// Sends no `Authorization`, not even from `.netrc`: S3 refuses one beside a presigned URL.
-    pub fn anonymous(self) -> Self {
-        Self { anonymous: true, ..self }
+    /// Takes the place of the URL's own credentials and of `.netrc`, even if it is `None`, and stays with its origin.
+    pub fn authorization(self, authorization: Option<String>) -> Self {
+        Self { anonymous: authorization.is_none(), authorization, ..self }
     }
 
     pub fn body(self, bytes: impl Into<Bytes>) -> Self {

@@ -17,6 +17,26 @@ pub struct Response {
     watch: Watch,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub struct Part {
+    pub offset: u64,
+    /// The length of the whole file, if the server knows it.
+    pub whole: Option<u64>,
+}
+
+impl Part {
+    /// `bytes FIRST-LAST/WHOLE`, where the last may be `*`.
+    fn parse(text: &str) -> Option<Self> {
+        let (unit, rest) = text.split_once(' ')?;
+        let (range, whole) = rest.trim().split_once('/')?;
+        let (first, last) = range.split_once('-')?;
+        let (offset, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
+        let whole = if whole == "*" { None } else { Some(whole.parse().ok()?) };
+        let is_valid = unit.eq_ignore_ascii_case("bytes") && offset <= last && whole.is_none_or(|whole| last < whole);
+        is_valid.then_some(Self { offset, whole })
+    }
+}
+
 impl Response {
     pub(super) fn new(asked: &str, reply: reqwest::Response, pulse: Pulse, watch: &Watch) -> Self {
         Self { asked: asked.into(), reply, unread: Bytes::new(), pulse, watch: watch.clone() }
@@ -44,20 +64,23 @@ impl Response {
         self.header("content-length")?.parse().ok()
     }
 
-    /// The offset of the body's first byte: 0 unless this is a 206, and `None` for a 206 that does not say.
-    pub fn offset(&self) -> Option<u64> {
-        if self.status() != 206 {
-            return Some(0);
-        }
-        let (_unit, range) = self.header("content-range")?.split_once(' ')?;
-        range.split_once('-')?.0.trim().parse().ok()
+    pub fn date(&self, name: &str) -> Option<SystemTime> {
+        httpdate::parse_http_date(self.header(name)?).ok()
     }
 
-    /// Makes an error of any status but 2xx.
+    /// Where the body lies in the file. `None` for a 206 that does not say so validly, and in bytes.
+    pub fn part(&self) -> Option<Part> {
+        match self.status() {
+            206 => Part::parse(self.header("content-range")?),
+            _ => Some(Part { offset: 0, whole: self.length() }),
+        }
+    }
+
+    /// Makes an error of any reply that does not hold the file. A 202 or a 204 does not, though it is no failure.
     pub fn success(self) -> Result<Self, Error> {
-        match self.reply.status() {
-            status if status.is_success() => Ok(self),
-            status => Err(Error::new(&self.asked, Cause::Status(status))),
+        match self.status() {
+            200 | 203 | 206 => Ok(self),
+            _ => Err(Error::new(&self.asked, Cause::Status(self.reply.status()))),
         }
     }
 
@@ -74,9 +97,10 @@ impl Response {
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {
-        let text = self.header("retry-after")?;
-        let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
-        text.parse().map(Duration::from_secs).ok().or_else(|| httpdate::parse_http_date(text).ok().map(until))
+        let seconds = self.header("retry-after")?.parse().map(Duration::from_secs).ok();
+        // By the server's own clock, if it tells the time.
+        let now = self.date("date").unwrap_or_else(SystemTime::now);
+        seconds.or_else(|| Some(self.date("retry-after")?.duration_since(now).unwrap_or_default()))
     }
 }
 
@@ -90,5 +114,19 @@ impl Read for Response {
         let count = buffer.len().min(self.unread.len());
         self.unread.copy_to_slice(&mut buffer[..count]);
         Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_content_range_counts_only_if_it_is_valid_and_in_bytes() {
+        assert_eq!(Part::parse("Bytes 42-99/100"), Some(Part { offset: 42, whole: Some(100) }));
+        assert_eq!(Part::parse("bytes 42-42/*"), Some(Part { offset: 42, whole: None }));
+        for wrong in ["lines 1-2/3", "bytes 2-1/3", "bytes 1-3/3", "bytes */3", "bytes 1-2", "bytes 1-2/x"] {
+            assert_eq!(Part::parse(wrong), None, "{wrong}");
+        }
     }
 }

@@ -42,6 +42,7 @@ mod verify;
 
 pub use check::Flaw;
 pub use contents::Contents;
+pub use disk::if_present;
 pub use error::{Error, Result};
 pub use folder::remove_tree;
 pub use gc::{Collected, Garbage, GarbageKind, Policy};

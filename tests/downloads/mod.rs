@@ -183,13 +183,11 @@ fn a_download_past_the_limit_is_refused_whether_or_not_it_states_its_length() {
 
 #[test]
 fn a_proxy_serves_all_but_the_hosts_in_no_proxy() {
-    let (proxy, direct) = (serving(body()), serving(body()));
-    let run = |except| {
-        let s = pinning(&[direct.url("a")]);
-        gets_body(s.drv("realise a").env("HTTP_PROXY", proxy.url("")).env("NO_PROXY", except));
-        (proxy.requests().len(), direct.requests().len())
-    };
-    assert_eq!([run("other.invalid"), run("127.0.0.1")], [(1, 0), (1, 1)]);
+    let s = pinning(&[serving(body()).url("a")]);
+    proxy::keeps_to_no_proxy(|| s.drv("realise a"));
+    let demanding = Server::start(|_, stream| reply(stream, 407, &[], ""));
+    s.drv("realise a").env("HTTP_PROXY", demanding.url("")).fails().says("the proxy's login");
+    gets_body(pinning(&[demanding.url("a")]).drv("realise a").env("HTTP_PROXY", serving(body()).url("")));
 }
 
 #[test]

@@ -56,3 +56,20 @@ impl Company {
         drv.env("HTTPS_PROXY", self.proxy.url("")).env("SSL_CERT_FILE", &self.authority)
     }
 }
+
+/// Runs a command that needs a plain server on loopback, behind a proxy that refuses every request.
+#[track_caller]
+pub fn keeps_to_no_proxy(drv: impl Fn() -> Drv) {
+    for (store, variable, exceptions, is_direct) in [
+        ("store-1", "HTTP_PROXY", "other.invalid", false),
+        ("store-2", "ALL_PROXY", "", false),
+        ("store-3", "HTTP_PROXY", "other.invalid, 127.0.0.1", true),
+        ("store-4", "http_proxy", "*", true),
+    ] {
+        let proxy = Server::start(|_, stream| reply(stream, 403, &[], ""));
+        let drv = drv().arg("--store").arg(store).env(variable, proxy.url("")).env("NO_PROXY", exceptions);
+        let output = Output::of(drv.spawn());
+        let outcome = (output.status.success(), proxy.requests().is_empty());
+        assert_eq!(outcome, (is_direct, is_direct), "{variable}, less `{exceptions}`\n{}", output.stderr);
+    }
+}

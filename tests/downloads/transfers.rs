@@ -98,14 +98,73 @@ fn the_next_run_carries_on_after_a_kill_or_an_interrupt() {
     }
 }
 
+fn hashes_to_body(server: &Server) {
+    assert!(Space::new().drv("hash").arg(server.url("a")).ok().stdout.contains(&sha256(body())));
+}
+
 #[test]
 fn with_no_pin_only_a_strong_validator_allows_a_resume() {
-    for (header, resumed) in [("ETag: \"1\"\r\n", Some(CUT)), ("ETag: W/\"1\"\r\n", None), ("", None)] {
-        let server = first_then(move |stream| begin(stream, header, &body()[..CUT]), ranges);
-        assert!(Space::new().drv("hash").arg(server.url("a")).ok().stdout.contains(&sha256(body())));
-        assert_eq!(starts(&server), [None, resumed]);
-        assert_eq!(server.requests()[1].header("if-range"), resumed.map(|_| "\"1\""));
+    let (then, later) = ("Sun, 06 Nov 1994 08:49:37 GMT", "Sun, 06 Nov 1994 08:49:38 GMT");
+    for (headers, validator) in [
+        ("ETag: \"1\"\r\n".into(), Some("\"1\"")),
+        (format!("Last-Modified: {then}\r\nDate: {later}\r\n"), Some(then)),
+        (format!("Last-Modified: {then}\r\nDate: {then}\r\n"), None),
+        (format!("ETag: W/\"1\"\r\nLast-Modified: {then}\r\nDate: {later}\r\n"), None),
+        (String::new(), None),
+    ] {
+        let server = first_then(move |stream| begin(stream, &headers, &body()[..CUT]), ranges);
+        hashes_to_body(&server);
+        assert_eq!(starts(&server), [None, validator.map(|_| CUT)]);
+        assert_eq!(server.requests()[1].header("if-range"), validator);
     }
+}
+
+#[test]
+fn a_part_of_another_version_or_of_no_known_file_is_not_joined() {
+    for (tag, range, length) in [
+        ("\"2\"", "bytes 360000-599999/600000", 240_000),
+        ("\"1\"", "bytes 360000-360999/*", 1000),
+        ("\"1\"", "lines 360000-599999/600000", 240_000),
+        ("\"1\"", "bytes 360000-360999/1000", 1000),
+    ] {
+        let first = |stream: &mut TcpStream| begin(stream, "ETag: \"1\"\r\n", &body()[..CUT]);
+        hashes_to_body(&first_then(first, move |request, stream| match start_of(request) {
+            Some(_) => reply(stream, 206, &[("ETag", tag), ("Content-Range", range)], vec![7; length]),
+            None => reply(stream, 200, &[], body()),
+        }));
+    }
+}
+
+#[test]
+fn a_server_may_send_every_range_short() {
+    let server = Server::start(|request, stream| {
+        let start = start_of(request).unwrap_or(0);
+        part(stream, start..start + 50_000);
+    });
+    gets_body(pinning(&[server.url("a")]).drv("realise a"));
+    assert_eq!(server.requests().len(), 12);
+    Space::new().drv("hash").arg(server.url("a")).fails().says("only part of the file");
+}
+
+#[test]
+fn a_success_with_no_file_is_no_empty_file() {
+    for status in [202, 204] {
+        let server = Server::start(move |_, stream| reply(stream, status, &[], ""));
+        Space::new().drv("hash").arg(server.url("a")).fails().says(format!("HTTP {status}"));
+    }
+}
+
+#[test]
+fn a_redirect_may_be_relative_but_not_go_round_or_lead_to_a_local_file() {
+    let server = Server::start(|request, stream| match &*request.path {
+        "/dir/a" => reply(stream, 303, &[("Location", "../b")], ""),
+        "/b" => reply(stream, 200, &[], body()),
+        "/local" => reply(stream, 302, &[("Location", "file:///no/such")], ""),
+        path => reply(stream, 308, &[("Location", path)], ""),
+    });
+    gets_body(pinning(&[server.url("dir/a")]).drv("realise a"));
+    let output = pinning(&[server.url("round"), server.url("local")]).drv("realise a").fails();
+    output.says("too many redirects").says("`file:` is neither");
 }
 
 #[test]
@@ -118,9 +177,12 @@ fn retry_after_is_kept_to_within_bounds() {
     let tomorrow = Server::start(|_, stream| reply(stream, 429, &[("Retry-After", "86400")], ""));
     let failing = Server::start(|_, stream| reply(stream, 503, &[], ""));
     let breaking = Server::start(|_, stream| break_off(stream));
-    let servers = [tomorrow, failing, breaking, serving(body())];
+    let by_its_clock = [("Date", "Sun, 06 Nov 1994 08:49:37 GMT"), ("Retry-After", "Mon, 07 Nov 1994 08:49:37 GMT")];
+    let dated = Server::start(move |_, stream| reply(stream, 503, &by_its_clock, ""));
+    let [undefined, unable] = [529, 501].map(|status| Server::start(move |_, stream| reply(stream, status, &[], "")));
+    let servers = [tomorrow, failing, breaking, dated, undefined, unable, serving(body())];
     gets_body(pinning(&servers.each_ref().map(|server| server.url("a"))).drv("realise a"));
-    assert_eq!(servers.map(|server| server.requests().len()), [1, 4, 4, 1]);
+    assert_eq!(servers.map(|server| server.requests().len()), [1, 4, 4, 1, 4, 1, 1]);
 }
 
 #[test]

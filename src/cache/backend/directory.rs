@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 use super::{Backend, Dated, Entry, buffer, dated};
 use crate::cache::{Error, Result, format};
 use crate::limit;
+use crate::store::if_present;
 use crate::watch::Watch;
 
 #[derive(Clone)]
@@ -19,10 +20,14 @@ pub struct Directory {
     root: PathBuf,
 }
 
-fn if_present<T>(outcome: io::Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => Ok(None),
-        outcome => outcome.map(Some).map_err(Error::Directory),
+/// `None` for an absent file. Over NFS, one that another machine has just replaced is stale, and is looked up again.
+fn look<T>(work: impl Fn() -> io::Result<T>) -> Result<Option<T>> {
+    let mut tries = 0..3;
+    loop {
+        match work() {
+            Err(error) if error.kind() == ErrorKind::StaleNetworkFileHandle && tries.next().is_some() => {}
+            outcome => return if_present(outcome).map_err(Error::Directory),
+        }
     }
 }
 
@@ -63,16 +68,17 @@ impl Directory {
         watch.check()?;
         let path = self.root.join(key);
         // Opening a pipe would wait for ever.
-        if !if_present(fs::metadata(&path))?.is_some_and(|metadata| metadata.is_file()) {
+        if !look(|| fs::metadata(&path))?.is_some_and(|metadata| metadata.is_file()) {
             return Ok(None);
         }
-        if_present(fs::File::open(path).and_then(|mut file| {
+        look(|| {
+            let mut file = fs::File::open(&path)?;
             let metadata = file.metadata()?;
             let mut value = buffer(metadata.len().min(range.end).saturating_sub(range.start));
             file.seek(SeekFrom::Start(range.start))?;
             file.file().take(range.end - range.start).read_to_end(&mut value)?;
             Ok(Dated { value, modified: dated(metadata.modified().ok()) })
-        }))
+        })
     }
 }
 
@@ -88,7 +94,7 @@ impl Backend for Directory {
     }
 
     fn stat(&self, key: &str, _: &Watch) -> Result<Option<Entry>> {
-        Ok(if_present(fs::metadata(self.root.join(key)))?.map(|metadata| entry(key.into(), &metadata)))
+        Ok(look(|| fs::metadata(self.root.join(key)))?.map(|metadata| entry(key.into(), &metadata)))
     }
 
     fn write(&self, key: &str, bytes: Vec<u8>, watch: &Watch) -> Result<()> {
@@ -100,7 +106,7 @@ impl Backend for Directory {
     fn delete(&self, key: &str, watch: &Watch) -> Result<()> {
         watch.check()?;
         let path = self.root.join(key);
-        if_present(fs::remove_file(&path))?;
+        look(|| fs::remove_file(&path))?;
         if let Some(dir) = path.parent().filter(|_| key.starts_with(format::RECORDS)) {
             // This fails while the key has another signer's record.
             _ = fs::remove_dir(dir);
@@ -112,10 +118,10 @@ impl Backend for Directory {
         let (mut entries, mut pending) = (Vec::new(), vec![format::ROOT.to_owned()]);
         while let Some(dir) = pending.pop() {
             watch.check()?;
-            for child in if_present(fs::read_dir(self.root.join(&dir)))?.into_iter().flatten() {
+            for child in look(|| fs::read_dir(self.root.join(&dir)))?.into_iter().flatten() {
                 let child = child.map_err(Error::Directory)?;
                 let key = format!("{dir}{}", child.file_name().to_string_lossy());
-                match if_present(fs::metadata(child.path()))? {
+                match look(|| fs::metadata(child.path()))? {
                     Some(metadata) if metadata.is_file() && format::is_key(&key) => entries.push(entry(key, &metadata)),
                     Some(metadata) if metadata.is_dir() && key.matches('/').count() < 3 => pending.push(key + "/"),
                     _ => {}
@@ -123,5 +129,20 @@ impl Backend for Directory {
             }
         }
         Ok(entries)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_file_is_never_taken_for_an_absent_one() {
+        let stale_for = |count: u32| {
+            let left = std::cell::RefCell::new(0..count);
+            look(|| left.borrow_mut().next().map_or(Ok(()), |_| Err(ErrorKind::StaleNetworkFileHandle.into())))
+        };
+        assert_eq!(stale_for(2).unwrap(), Some(()));
+        assert!(stale_for(100).unwrap_err().is_outage());
     }
 }

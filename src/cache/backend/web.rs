@@ -12,12 +12,12 @@ use super::{Backend, Dated, Entry, Role, buffer, dated};
 use crate::cache::{Error, Result, format};
 use crate::http::{self, Cause, Client, Method, Patience, Request, Response};
 use crate::limit::{self, Limit};
+use crate::text::without_bom;
 use crate::watch::Watch;
 
-/// A reader tries again only when a failure came this quickly, so a dead cache costs it less than ten seconds.
-const QUICK: Duration = Duration::from_millis(1500);
-const READER: Patience = Patience { stall: Duration::from_secs(8), tries: 1 };
-const WRITER: Patience = Patience { stall: Duration::from_secs(30), tries: 4 };
+/// A reader tries again only when a failure came quickly, so a dead cache costs it less than ten seconds.
+const READER: Patience = Patience { stall: Duration::from_secs(8), tries: 4, window: Duration::from_millis(1500) };
+const WRITER: Patience = Patience { stall: Duration::from_secs(30), tries: 5, window: Duration::MAX };
 /// A body that trickles in more slowly than this, in bytes a second, has stalled.
 const TRICKLE: u64 = 1024;
 
@@ -33,10 +33,6 @@ pub struct Web {
     refusal: Mutex<Option<Error>>,
 }
 
-fn modified(response: &Response) -> Option<u64> {
-    dated(response.header("last-modified").and_then(|date| httpdate::parse_http_date(date).ok()))
-}
-
 impl Web {
     pub fn new(site: Site, role: Role, client: Client) -> Self {
         Self { site, patience: if role == Role::Reader { READER } else { WRITER }, client, refusal: Mutex::default() }
@@ -47,44 +43,32 @@ impl Web {
             Site::Bucket(bucket) => bucket.request(method, key),
             Site::Server { base, token } => {
                 let request = Request::new(method, format!("{}/{key}", base.as_str().trim_end_matches('/')));
-                token.iter().fold(request, |request, token| request.header("authorization", format!("Bearer {token}")))
+                token.iter().fold(request, |request, token| request.authorization(Some(format!("Bearer {token}"))))
             }
         }
     }
 
-    fn send(&self, request: Request, watch: &Watch) -> Result<Response> {
-        let (request, start, mut failures) = (request.patience(self.patience), Instant::now(), 0);
-        loop {
-            let outcome = self.client.send(&request, watch).map_err(without_query);
-            let may_pass = match &outcome {
-                Ok(response) => matches!(response.status(), 408 | 429 | 500 | 502..=504),
-                Err(error) => error.cause.is_passing(),
-            };
-            failures += 1;
-            match Patience::default().pause(failures, None) {
-                Some(pause) if may_pass && start.elapsed() + pause < QUICK => watch.sleep(pause)?,
-                _ => return Ok(outcome?),
-            }
-        }
-    }
-
-    /// Makes an error of any status but 2xx.
-    fn success(&self, what: &str, key: &str, mut response: Response) -> Result<Response> {
-        let (status, s3) = (response.status(), matches!(self.site, Site::Bucket(_)));
-        if (200..300).contains(&status) {
+    /// Makes an error of any status but 2xx. `what` is being done to `key`.
+    fn send(&self, what: &str, key: &str, request: Request, watch: &Watch) -> Result<Response> {
+        let mut response = self.client.send(&request.patience(self.patience), watch).map_err(without_query)?;
+        if (200..300).contains(&response.status()) {
             return Ok(response);
         }
         // Reading the body also frees the connection for the next request.
         let mut body = Vec::new();
         _ = response.by_ref().take(4096).read_to_end(&mut body);
-        let detail = s3::explain(&body, response.header("x-amz-bucket-region"));
-        Err(Error::Status { request: format!("{what} `{key}`"), status, detail, s3 })
+        Err(self.failure(what, key, response.status(), s3::explain(&body, response.header("x-amz-bucket-region"))))
     }
 
-    fn if_present(&self, key: &str, response: Response) -> Result<Option<Response>> {
-        match self.success("reading", key, response) {
-            Err(Error::Status { status: 404 | 410, detail, .. }) if !detail.contains("NoSuchBucket") => Ok(None),
-            Err(refusal @ Error::Status { status: 403, .. }) if !s3::blames_credentials(&refusal) => {
+    fn failure(&self, what: &str, key: &str, status: u16, detail: String) -> Error {
+        Error::Status { request: format!("{what} `{key}`"), status, detail, s3: matches!(self.site, Site::Bucket(_)) }
+    }
+
+    fn unless_absent<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if s3::is_beyond_the_key(&error) => Err(error),
+            Err(Error::Status { status: 404 | 410, .. }) => Ok(None),
+            Err(refusal @ Error::Status { status: 403, .. }) => {
                 *self.refusal.lock() = Some(refusal);
                 Ok(None)
             }
@@ -92,9 +76,16 @@ impl Web {
         }
     }
 
-    /// Adds the body to `bytes`, less its first `skip` bytes, until there are `most`.
-    fn receive(&self, response: &mut Response, mut skip: u64, most: u64, bytes: &mut Vec<u8>) -> Result<()> {
-        let (start, mut received) = (Instant::now(), 0);
+    /// Adds the body to `bytes`, less its first `skip` bytes, until there are `most`. The first came at `start`.
+    fn receive(
+        &self,
+        response: &mut Response,
+        mut skip: u64,
+        most: u64,
+        bytes: &mut Vec<u8>,
+        start: Instant,
+    ) -> Result<()> {
+        let mut received = bytes.len() as u64;
         while let Some(piece) = response.piece().map_err(without_query)? {
             let skipped = skip.min(piece.len() as u64);
             let wanted = (most - bytes.len() as u64).min(piece.len() as u64 - skipped);
@@ -112,19 +103,49 @@ impl Web {
     }
 
     /// A whole body, asked for again when the connection breaks in it.
-    fn get(&self, request: &Request, key: &str, most: &'static Limit, watch: &Watch) -> Result<Option<Dated<Vec<u8>>>> {
+    fn get(&self, request: &Request, key: &str, most: &'static Limit, watch: &Watch) -> Result<Dated<Vec<u8>>> {
         let mut breaks = 0..3;
         loop {
-            let Some(mut response) = self.if_present(key, self.send(request.clone(), watch)?)? else { return Ok(None) };
+            let mut response = self.send("reading", key, request.clone(), watch)?;
             most.check(response.length().unwrap_or(0))?;
             let mut value = Vec::new();
-            match self.receive(&mut response, 0, most.get().saturating_add(1), &mut value) {
+            match self.receive(&mut response, 0, most.get().saturating_add(1), &mut value, Instant::now()) {
                 Err(error) if is_break(&error) && breaks.next().is_some() => continue,
                 outcome => outcome?,
             }
             most.check(value.len() as u64)?;
-            return Ok(Some(Dated { value, modified: modified(&response) }));
+            return Ok(Dated { value, modified: dated(response.date("last-modified")) });
         }
+    }
+
+    /// A connection may break, and a server may send less of a range than was asked for. Both are resumed, and neither
+    /// may pass for the file's end, or a repair would delete a sound pack.
+    fn get_range(&self, key: &str, range: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
+        let size = range.end - range.start;
+        let (mut bytes, mut setbacks, mut start) = (buffer(size), 0..32, None);
+        let misread = || self.failure("reading", key, 206, " and another range than was asked for".into());
+        while (bytes.len() as u64) < size {
+            let from = range.start + bytes.len() as u64;
+            let request = self.request(Method::GET, key).header("range", format!("bytes={from}-{}", range.end - 1));
+            let mut response = match self.send("reading", key, request, watch) {
+                Err(Error::Status { status: 416, .. }) => break,
+                response => response?,
+            };
+            // A server that knows no ranges sends the whole file.
+            let skip = response.part().and_then(|part| from.checked_sub(part.offset)).ok_or_else(misread)?;
+            let outcome = self.receive(&mut response, skip, size, &mut bytes, *start.get_or_insert_with(Instant::now));
+            let has_moved = range.start + bytes.len() as u64 > from;
+            let setback = match outcome {
+                Ok(()) if response.status() != 206 || bytes.len() as u64 == size => break,
+                Ok(()) if has_moved && skip == 0 => continue,
+                Ok(()) => misread(),
+                Err(error) if is_break(&error) => error,
+                Err(error) => return Err(error),
+            };
+            // One that brought nothing counts for more.
+            setbacks.nth(if has_moved { 0 } else { 8 }).ok_or(setback)?;
+        }
+        Ok(bytes)
     }
 }
 
@@ -135,7 +156,7 @@ fn without_query(mut error: http::Error) -> http::Error {
 }
 
 fn is_markup(bytes: &[u8]) -> bool {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start().starts_with(b"<")
+    without_bom(bytes).trim_ascii_start().starts_with(b"<")
 }
 
 fn is_break(error: &Error) -> bool {
@@ -146,73 +167,49 @@ impl Backend for Web {
     fn read(&self, key: &str, watch: &Watch) -> Result<Option<Dated<Vec<u8>>>> {
         // These files change, and a miss must not outlast a push, so no proxy may answer from memory.
         let request = self.request(Method::GET, key).header("cache-control", "no-cache");
-        match self.get(&request, key, &limit::REPLY_SIZE, watch)? {
+        match self.unless_absent(self.get(&request, key, &limit::REPLY_SIZE, watch))? {
             Some(file) if is_markup(&file.value) => Err(Error::WebPage(key.into())),
             file => Ok(file),
         }
     }
 
     fn read_range(&self, key: &str, range: Range<u64>, watch: &Watch) -> Result<Option<Vec<u8>>> {
-        let size = range.end - range.start;
-        let mut bytes = buffer(size);
-        // A connection may break, and a server may send less of a range than was asked for. Both are resumed.
-        let mut requests = 0..32;
-        while (bytes.len() as u64) < size {
-            let from = range.start + bytes.len() as u64;
-            let request = self.request(Method::GET, key).header("range", format!("bytes={from}-{}", range.end - 1));
-            let response = self.send(request, watch)?;
-            if response.status() == 416 {
-                break;
-            }
-            let Some(mut response) = self.if_present(key, response)? else { return Ok(None) };
-            // A server that knows no ranges sends the whole file.
-            let skip = response.offset().and_then(|offset| from.checked_sub(offset));
-            let skip = skip.ok_or_else(|| Error::damaged(key, "came with another range than was asked for"))?;
-            let outcome = self.receive(&mut response, skip, size, &mut bytes);
-            let may_resume = range.start + bytes.len() as u64 > from && requests.next().is_some();
-            match outcome {
-                Ok(()) if may_resume && response.status() == 206 => {}
-                Ok(()) => break,
-                Err(error) if is_break(&error) && (may_resume || requests.nth(8).is_some()) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(Some(bytes))
+        self.unless_absent(self.get_range(key, range, watch))
     }
 
     fn stat(&self, key: &str, watch: &Watch) -> Result<Option<Entry>> {
         let request = self.request(Method::HEAD, key).header("cache-control", "no-cache");
-        let response = self.if_present(key, self.send(request, watch)?)?;
-        Ok(response.map(|found| Entry {
+        Ok(self.unless_absent(self.send("reading", key, request, watch))?.map(|found| Entry {
             key: key.into(),
             size: found.length().unwrap_or(0),
-            modified: modified(&found),
+            modified: dated(found.date("last-modified")),
         }))
     }
 
     fn write(&self, key: &str, bytes: Vec<u8>, watch: &Watch) -> Result<()> {
-        self.success("writing", key, self.send(self.request(Method::PUT, key).body(bytes), watch)?).map(drop)
+        let (request, mut failures) = (self.request(Method::PUT, key).body(bytes), 0);
+        loop {
+            let Err(error) = self.send("writing", key, request.clone(), watch) else { return Ok(()) };
+            failures += 1;
+            watch.sleep(self.patience.pause(failures, None).filter(|_| s3::is_passing(&error)).ok_or(error)?)?;
+        }
     }
 
     fn delete(&self, key: &str, watch: &Watch) -> Result<()> {
-        match self.success("deleting", key, self.send(self.request(Method::DELETE, key), watch)?) {
-            Err(Error::Status { status: 404, .. }) => Ok(()),
-            outcome => outcome.map(drop),
+        match self.send("deleting", key, self.request(Method::DELETE, key), watch) {
+            Ok(_) | Err(Error::Status { status: 404 | 410, .. }) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 
     fn list(&self, watch: &Watch) -> Result<Vec<Entry>> {
-        let page = |request: Request| match self.get(&request, format::ROOT, &limit::LISTING_SIZE, watch)? {
-            Some(page) => Ok(page.value),
-            None => Ok(Vec::new()),
-        };
+        let page = |request: Request| Ok(self.get(&request, format::ROOT, &limit::LISTING_SIZE, watch)?.value);
         let mut entries = match &self.site {
-            Site::Bucket(bucket) => bucket.list(|request| {
-                self.take_refusal();
-                page(request).and_then(|bytes| self.take_refusal().map_or(Ok(bytes), Err))
-            })?,
-            Site::Server { base, .. } => serde_json::from_slice(&page(self.request(Method::GET, format::ROOT))?)
-                .map_err(|_| Error::Unlisted(http::redact(base.as_str())))?,
+            Site::Bucket(bucket) => bucket.list(page)?,
+            Site::Server { base, .. } => {
+                let json = self.unless_absent(page(self.request(Method::GET, format::ROOT)))?.unwrap_or_default();
+                serde_json::from_slice(&json).map_err(|_| Error::Unlisted(http::redact(base.as_str())))?
+            }
         };
         entries.retain(|entry: &Entry| format::is_key(&entry.key));
         Ok(entries)

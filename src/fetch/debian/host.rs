@@ -8,7 +8,7 @@ use fs_err as fs;
 use super::sources;
 use crate::derivation::Pin;
 use crate::fetch::receive::{Arrived, Receiver};
-use crate::fetch::{Fetcher, Result, program};
+use crate::fetch::{Error, Fetcher, Result, program};
 use crate::http::redact;
 use crate::limit;
 use crate::watch::Watch;
@@ -22,7 +22,7 @@ pub fn keyring_paths() -> impl Iterator<Item = String> {
 }
 
 pub struct Settings {
-    /// In apt's syntax: proxies, certificates and passwords, but no hooks and nothing that weakens a check.
+    /// In apt's syntax: proxies, certificates and passwords, but no hooks and nothing that lets an unsigned index pass.
     pub transport: String,
     pub keyrings: Vec<PathBuf>,
 }
@@ -48,6 +48,12 @@ pub fn settings(watch: &Watch) -> Result<Settings> {
             && !starts(line, &["acquire::indextargets", "acquire::allow", "acquire::snapshots"])
     });
     Ok(Settings { transport: kept.flat_map(|line| [line, "\n"]).collect(), keyrings })
+}
+
+/// Whether apt's failure is the mirror's, and not one file's.
+pub fn got_no_answer(error: &Error) -> bool {
+    let words = ["Could not connect to", "Unable to connect to", "Could not resolve", "Temporary failure resolving"];
+    matches!(error, Error::Miss { why, .. } if words.iter().any(|words| why.contains(words)))
 }
 
 impl Fetcher<'_> {

@@ -6,6 +6,7 @@ mod host;
 mod resolve;
 mod sources;
 
+pub use host::got_no_answer;
 pub use resolve::{PackageQuery, Resolved};
 
 use std::collections::HashSet;
@@ -35,7 +36,7 @@ impl Fetcher<'_> {
             let host = self.host_mirror(&file.archive, watch);
             places.extend(host.map(|mirror| match Place::under(mirror, &file.path) {
                 local if mirror.starts_with("file:") => local,
-                _ => Place::Apt(format!("{}/{}", mirror.trim_end_matches('/'), file.path)),
+                _ => Place::Apt { server: mirror.into(), path: file.path.clone() },
             }));
         }
         places.extend(self.snapshot(&file.archive, &file.snapshot).map(|base| Place::under(&base, &file.path)));

@@ -9,8 +9,9 @@ use data_encoding::BASE64;
 use serde::Deserialize;
 
 use crate::fetch::{Error, Result, program};
-use crate::limit;
+use crate::text::without_bom;
 use crate::watch::Watch;
+use crate::{http, limit};
 
 pub const DOCKER_HUB: &str = "docker.io";
 /// The name under which Docker saves Docker Hub's login.
@@ -23,6 +24,13 @@ pub enum Login {
     },
     /// An OAuth 2 refresh token.
     Identity(String),
+}
+
+impl Login {
+    /// The value of an `Authorization` header, for a password.
+    pub fn basic(self) -> Option<String> {
+        if let Self::Password { user, password } = self { Some(http::basic(&user, &password)) } else { None }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -73,8 +81,7 @@ pub fn find(host: &str, watch: &Watch) -> Option<Login> {
         read => read.unwrap_or_default(),
     };
     // The parser's own message may quote a password.
-    let Ok(config) = serde_json::from_slice::<Config>(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-    else {
+    let Ok(config) = serde_json::from_slice::<Config>(without_bom(&bytes)) else {
         watch.warn(format!("`{}` is unreadable or malformed, and so not used", path.display()));
         return None;
     };

@@ -1,6 +1,7 @@
 //! An image's index and manifest, in OCI's format or in Docker's schema 2, which has the same fields.
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::derivation::Pin;
 use crate::fetch::{Error, Result};
@@ -75,9 +76,13 @@ impl Platform {
     }
 }
 
-/// The platform that an image's configuration names, if that is another.
-pub fn foreign_platform(config: &[u8]) -> Option<String> {
-    serde_json::from_slice::<Platform>(config).ok().filter(|it| it.architecture != "amd64").map(|it| it.name())
+/// Refuses a configuration that is not of layers. Gives the platform that it names, if that is another.
+pub fn check_config(config: &[u8]) -> Result<Option<String>> {
+    let config: Value = serde_json::from_slice(config).unwrap_or_default();
+    if let Some(kind) = config["rootfs"]["type"].as_str().filter(|kind| *kind != "layers") {
+        return Err(unusable(format!("its file system is of the type {kind:?}")));
+    }
+    Ok(Platform::deserialize(config).ok().filter(|platform| !platform.is_ours()).map(|platform| platform.name()))
 }
 
 pub fn unusable(why: impl std::fmt::Display) -> Error {
@@ -143,7 +148,7 @@ impl Document {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -187,6 +192,18 @@ mod tests {
         for document in [both, encrypted, chart, json!({ "fsLayers": [] }), json!({ "manifests": [] })] {
             assert!(parse(&document).is_err(), "{document}");
         }
+    }
+
+    #[test]
+    fn a_configuration_must_be_of_layers_and_tells_another_platform() {
+        let check = |os, kind| {
+            check_config(
+                json!({ "os": os, "architecture": "amd64", "rootfs": { "type": kind } }).to_string().as_bytes(),
+            )
+        };
+        assert_eq!(check("linux", "layers").unwrap(), None);
+        assert_eq!(check("windows", "layers").unwrap().unwrap(), "windows/amd64");
+        assert!(check("linux", "layers+base").unwrap_err().to_string().contains("layers+base"));
     }
 
     #[test]

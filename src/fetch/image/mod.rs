@@ -48,8 +48,8 @@ impl Fetcher<'_> {
     pub(super) fn image(&self, image: &Image, mirrors: &Mirrors, watch: &Watch) -> Result<Fetched> {
         let pull = self.pull(image, mirrors)?;
         let (_, manifest) = pull.manifest(watch)?;
-        if let Some(platform) = manifest::foreign_platform(&pull.read(&manifest.config, watch)?) {
-            watch.warn(format!("the image `{}` is for {platform}, so its programs will not run", image.repository));
+        if let Some(platform) = manifest::check_config(&pull.read(&manifest.config, watch)?)? {
+            watch.warn(format!("the image `{}` is for {platform}, so its programs may not run", image.repository));
         }
         let (staging, mut root) = (self.store.staging(watch)?, Dir::default());
         pull.each(&manifest.layers, watch, |_, layer| Ok(archive::apply_layer(&mut root, layer, &staging, watch)?))?;
@@ -125,10 +125,21 @@ impl Pull<'_> {
         })
     }
 
-    /// Each is kept until `gc`, for the next image on the same base and for an export.
+    /// The limit on all layers together goes by their stated sizes, so those must be true.
     fn blob(&self, blob: &Blob, watch: &Watch) -> Result<Arrived> {
-        let (store, pin) = (self.fetcher.store, &blob.pin);
         blob.limit.check(blob.size.unwrap_or(0))?;
+        let arrived = self.obtain(blob, watch)?;
+        match (blob.size, arrived.file.size) {
+            (Some(stated), size) if stated != size => {
+                Err(manifest::unusable(format!("its part {} has {size} bytes, and not {stated}", blob.pin)))
+            }
+            _ => Ok(arrived),
+        }
+    }
+
+    /// Each is kept until `gc`, for the next image on the same base and for an export.
+    fn obtain(&self, blob: &Blob, watch: &Watch) -> Result<Arrived> {
+        let (store, pin) = (self.fetcher.store, &blob.pin);
         let shelf = Shelf::take(store, "blob", &pin.hex(), watch)?;
         let kept = shelf.path().join("bytes");
         if kept.exists() {

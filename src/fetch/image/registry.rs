@@ -10,6 +10,7 @@ use super::challenge::{self, Challenge};
 use super::login::{self, DOCKER_HUB, Login};
 use super::manifest::{Blob, MEDIA_TYPES};
 use crate::fetch::receive::Arrived;
+use crate::fetch::transfer::Wanted;
 use crate::fetch::{Error, Fetcher, Result};
 use crate::http::{self, Method, Request, Response, redact};
 use crate::limit;
@@ -50,6 +51,10 @@ fn locate(repository: &str) -> Option<(String, Url, String)> {
     Some((host.into(), origin.parse().ok().filter(|_| !host.contains('@'))?, name.into()))
 }
 
+fn first_text<'a>(object: &'a Value, keys: [&str; 2]) -> Option<&'a str> {
+    keys.iter().find_map(|key| object[key].as_str().filter(|text| !text.is_empty()))
+}
+
 impl<'a> Registry<'a> {
     pub fn new(fetcher: &'a Fetcher, repository: &str) -> Result<Self> {
         let (host, origin, name) = locate(repository).ok_or_else(|| {
@@ -71,7 +76,8 @@ impl<'a> Registry<'a> {
         }
         let accepted = if blob.section == "manifests" { MEDIA_TYPES.join(", ") } else { "*/*".into() };
         let ask = |request: Request| self.send(&request.header("accept", &accepted), &url, watch);
-        match self.fetcher.download(&url, Some(&blob.pin), blob.limit, &ask, watch) {
+        let wanted = Wanted { pin: Some(&blob.pin), size: blob.size, limit: blob.limit };
+        match self.fetcher.download(&url, wanted, &ask, watch) {
             // That is how a server that wants TLS answers plain HTTP.
             Err(Error::Http(http::Error { cause: http::Cause::Status(status), .. }))
                 if status == 400 && url.starts_with("http:") && !self.has_answered() =>
@@ -85,10 +91,7 @@ impl<'a> Registry<'a> {
 
     /// A token lasts minutes, so any request may need a new one.
     fn send(&self, request: &Request, url: &str, watch: &Watch) -> Result<Response> {
-        let send = |authorization: Option<String>| {
-            let signed = authorization.into_iter().fold(request.clone(), |it, value| it.header("authorization", value));
-            self.fetcher.client.send(&signed, watch)
-        };
+        let send = |authorization| self.fetcher.client.send(&request.clone().authorization(authorization), watch);
         let held = self.authorization.lock().clone();
         let mut response = send(held)?;
         // Wherever a redirect led has no claim to the user's login.
@@ -109,8 +112,7 @@ impl<'a> Registry<'a> {
         let challenges: Vec<_> = response.headers("www-authenticate").flat_map(challenge::parse).collect();
         match (challenges.iter().find(|it| it.scheme == "bearer"), login::find(&self.host, watch)) {
             (Some(bearer), login) => Ok(Some(format!("Bearer {}", self.token(bearer, login, watch)?))),
-            (None, Some(Login::Password { user, password })) => Ok(Some(http::basic(&user, &password))),
-            (None, _) => Ok(None),
+            (None, login) => Ok(login.and_then(Login::basic)),
         }
     }
 
@@ -134,20 +136,16 @@ impl<'a> Registry<'a> {
                 let values = value.split(|c| c == ' ' && name == "scope");
                 realm.query_pairs_mut().extend_pairs(values.map(|value| (name, value)));
             }
-            match &login {
-                Some(Login::Password { user, password }) => {
-                    Request::get(realm).header("authorization", http::basic(user, password))
-                }
-                _ => Request::get(realm),
-            }
+            Request::get(realm)
         };
+        let request = request.authorization(login.and_then(Login::basic));
         let response = self.fetcher.client.send(&request.patience(self.fetcher.patience()), watch)?;
         if response.status() != 200 {
             return Err(self.refusal(&place, response));
         }
         let bytes = limit::REPLY_SIZE.read(response).map_err(|error| Error::miss(&place, error))?;
         let reply: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        let token = ["token", "access_token"].iter().find_map(|key| reply[key].as_str().filter(|it| !it.is_empty()));
+        let token = first_text(&reply, ["token", "access_token"]);
         token.map(String::from).ok_or_else(|| Error::miss(place, "its reply holds no token"))
     }
 
@@ -156,12 +154,14 @@ impl<'a> Registry<'a> {
         let status = response.status();
         let reply: Value =
             serde_json::from_slice(&limit::REPLY_SIZE.read(response).unwrap_or_default()).unwrap_or_default();
-        let message =
-            reply["errors"][0]["message"].as_str().map(|text| format!(": {:.300}", text.escape_debug().to_string()));
+        // Only the code is required.
+        let message = first_text(&reply["errors"][0], ["message", "code"]);
+        let message = message.map(|text| format!(": {:.300}", text.escape_debug().to_string()));
         let hint = match status {
             404 => "check the repository and the digest; a registry may drop an image that no tag names".into(),
             429 => format!("wait, or `docker login {}` for a higher limit", self.host),
-            _ => format!("if the name is right, the image is private: run `docker login {}`", self.host),
+            400..500 => format!("if the name is right, the image is private: run `docker login {}`", self.host),
+            _ => "the fault is the registry's; try again later".into(),
         };
         Error::miss(place, format!("HTTP {status}{}", message.unwrap_or_default())).with_hint(hint)
     }

@@ -1,92 +1,25 @@
-//! `--mirror`: folders, which are searched by hash whatever their files are called, and servers, asked by name.
+//! A folder that is searched by hash. Each of its files is hashed once, and again only when it changes.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fs_err as fs;
 use parking_lot::Mutex;
 
-use super::place::{Place, local_path};
-use super::shelf::Shelf;
-use super::{Error, Result};
+use super::algorithm;
 use crate::derivation::{Download, Pin};
+use crate::fetch::shelf::Shelf;
+use crate::fetch::{Error, Result};
 use crate::limit;
 use crate::store::Store;
 use crate::watch::Watch;
 
-#[derive(Default)]
-pub struct Mirrors {
-    folders: Vec<Folder>,
-    servers: Vec<String>,
-}
-
-/// Where a mirror that drv wrote keeps the file with this pin.
-pub fn path_of(pin: &Pin) -> String {
-    format!("{}/{}", if pin.sha256().is_some() { "sha256" } else { "sha512" }, pin.hex())
-}
-
-impl Mirrors {
-    pub fn new(mirrors: &[String]) -> Self {
-        let mut all = Self::default();
-        for mirror in mirrors {
-            match local_path(mirror).or_else(|| (!mirror.contains("://")).then(|| mirror.into())) {
-                Some(path) => all.folders.push(Folder { path, files: OnceLock::new(), known: Mutex::default() }),
-                None => all.servers.push(mirror.clone()),
-            }
-        }
-        all
-    }
-
-    /// Where the file with this pin may be, the cheapest guesses first. A folder's other files are hashed only when
-    /// those have been drawn and found wanting.
-    pub fn places<'a>(
-        &'a self,
-        store: &'a Store,
-        pin: &'a Pin,
-        download: &'a Download,
-        watch: &'a Watch,
-    ) -> impl Iterator<Item = Result<Place>> + 'a {
-        let guesses = self.folders.iter().flat_map(|folder| folder.guesses(pin, download, watch));
-        let found = self.found(store, pin, download, watch);
-        let name = Some(download.file_name.clone()).filter(|name| !name.is_empty());
-        let served = self.served([path_of(pin)].into_iter().chain(name).collect());
-        let mut tried = HashSet::new();
-        let local = guesses.map(|file| Ok(file.path.clone())).chain(found);
-        let local = local.filter(move |path| path.as_ref().map_or(true, |path| tried.insert(path.clone())));
-        local.map(|path| path.map(Place::Path)).chain(served.map(Ok))
-    }
-
-    /// The files of the folders that were seen to have this hash.
-    pub fn found<'a>(
-        &'a self,
-        store: &'a Store,
-        pin: &'a Pin,
-        download: &'a Download,
-        watch: &'a Watch,
-    ) -> impl Iterator<Item = Result<PathBuf>> + 'a {
-        self.folders.iter().filter_map(|folder| folder.find(store, pin, download, watch).transpose())
-    }
-
-    /// Where a file may be that has no hash to be found by: at `path` in a server, or under its last part in a folder.
-    pub fn named(&self, path: &str, watch: &Watch) -> Vec<Place> {
-        let name = Path::new(path).file_name();
-        let files = self.folders.iter().flat_map(|folder| folder.files(watch));
-        let local = files.filter(|file| file.path.file_name() == name).map(|file| Place::Path(file.path.clone()));
-        local.chain(self.served(vec![path.into()])).collect()
-    }
-
-    fn served(&self, paths: Vec<String>) -> impl Iterator<Item = Place> {
-        let servers = self.servers.iter();
-        servers.flat_map(move |server| paths.iter().map(|path| Place::under(server, path)).collect::<Vec<_>>())
-    }
-}
-
-struct Folder {
+pub struct Folder {
     path: PathBuf,
     /// The smallest first.
     files: OnceLock<Vec<Listed>>,
@@ -96,8 +29,8 @@ struct Folder {
 /// Hex digests, by a file's stamp and the algorithm.
 type Digests = HashMap<String, String>;
 
-struct Listed {
-    path: PathBuf,
+pub struct Listed {
+    pub path: PathBuf,
     size: u64,
     /// Changes whenever the bytes do.
     stamp: String,
@@ -128,7 +61,11 @@ impl Listed {
 }
 
 impl Folder {
-    fn files(&self, watch: &Watch) -> &[Listed] {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, files: OnceLock::new(), known: Mutex::default() }
+    }
+
+    pub fn files(&self, watch: &Watch) -> &[Listed] {
         self.files.get_or_init(|| {
             if !self.path.is_dir() {
                 watch.warn(format!("the mirror `{}` is not a folder", self.path.display()));
@@ -154,15 +91,14 @@ impl Folder {
     }
 
     /// A guess is checked while it is copied, so a right one is read once.
-    fn guesses(&self, pin: &Pin, download: &Download, watch: &Watch) -> Vec<&Listed> {
+    pub fn guesses(&self, pin: &Pin, download: &Download, watch: &Watch) -> Vec<&Listed> {
         let hex = pin.hex();
         self.sized(download, watch).filter(|file| file.suggests(&hex, download)).collect()
     }
 
-    fn find(&self, store: &Store, pin: &Pin, download: &Download, watch: &Watch) -> Result<Option<PathBuf>> {
+    pub fn find(&self, store: &Store, pin: &Pin, download: &Download, watch: &Watch) -> Result<Option<PathBuf>> {
         let hex = pin.hex();
-        let key =
-            |file: &Listed| format!("{} {}", file.stamp, if pin.sha256().is_some() { "sha256" } else { "sha512" });
+        let key = |file: &Listed| format!("{} {}", file.stamp, algorithm(pin));
         let mut files: Vec<_> = self.sized(download, watch).collect();
         if files.is_empty() {
             return Ok(None);

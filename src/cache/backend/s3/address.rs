@@ -1,21 +1,16 @@
-//! S3's addresses, credentials and listings. Credentials come from variables and files, never from a metadata service.
+//! From an `s3://` URL to a bucket. Credentials come from variables and files, never from a metadata service.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use ini::{Ini, ParseOption};
 use percent_encoding::percent_decode_str;
-use rusty_s3::actions::ListObjectsV2;
-use rusty_s3::{Credentials, S3Action, UrlStyle};
+use rusty_s3::{Credentials, UrlStyle};
 use url::{Host, Url};
 
-use super::{Entry, dated};
-use crate::cache::{Error, Result, format};
-use crate::http::{Method, Request};
+use super::Bucket;
+use crate::cache::{Error, Result};
 
-/// Long enough for a request's retries, and for clocks that differ.
-const VALIDITY: Duration = Duration::from_secs(3600);
 const OPTIONS: [&str; 4] = ["endpoint", "region", "style", "profile"];
 
 /// `s3://BUCKET/PREFIX?OPTION=VALUE&…`
@@ -23,14 +18,6 @@ pub struct Address {
     bucket: String,
     prefix: String,
     options: BTreeMap<String, String>,
-}
-
-pub struct Bucket {
-    bucket: rusty_s3::Bucket,
-    /// Empty, or ending in a slash.
-    prefix: String,
-    /// A public bucket needs none.
-    credentials: Option<Credentials>,
 }
 
 impl Address {
@@ -110,69 +97,10 @@ fn profile(name: Option<String>, variable: impl Fn(&str) -> Option<String>) -> R
     }
 }
 
-impl Bucket {
-    fn url(&self, method: &Method, key: &str) -> Url {
-        let (bucket, credentials, key) = (&self.bucket, self.credentials.as_ref(), format!("{}{key}", self.prefix));
-        match *method {
-            Method::HEAD => bucket.head_object(credentials, &key).sign(VALIDITY),
-            Method::PUT => bucket.put_object(credentials, &key).sign(VALIDITY),
-            Method::DELETE => bucket.delete_object(credentials, &key).sign(VALIDITY),
-            _ => bucket.get_object(credentials, &key).sign(VALIDITY),
-        }
-    }
-
-    pub fn request(&self, method: Method, key: &str) -> Request {
-        let url = self.url(&method, key);
-        Request::new(method, url).anonymous()
-    }
-
-    /// Follows the pages to the end. One may be empty and still not be the last.
-    pub fn list(&self, get: impl Fn(Request) -> Result<Vec<u8>>) -> Result<Vec<Entry>> {
-        let (mut entries, mut token, mut seen) = (Vec::new(), None::<String>, HashSet::new());
-        loop {
-            let mut action = self.bucket.list_objects_v2(self.credentials.as_ref());
-            action.with_prefix(format!("{}{}", self.prefix, format::ROOT));
-            token.into_iter().for_each(|token| action.with_continuation_token(token));
-            let page = get(Request::get(action.sign(VALIDITY)).anonymous())?;
-            let page = ListObjectsV2::parse_response(&String::from_utf8_lossy(&page))
-                .map_err(|error| Error::damaged(format::ROOT, format!("has a malformed listing: {error}")))?;
-            entries.extend(page.contents.into_iter().filter_map(|file| {
-                let time = file.last_modified.and_then(|time| time.parse::<jiff::Timestamp>().ok());
-                let key = file.key.strip_prefix(&self.prefix)?.into();
-                Some(Entry {
-                    key,
-                    size: file.size.unwrap_or(0),
-                    modified: dated(time.and_then(|time| time.try_into().ok())),
-                })
-            }));
-            token = page.next_continuation_token;
-            match &token {
-                None => return Ok(entries),
-                Some(token) if seen.insert(token.clone()) => {}
-                Some(_) => return Err(Error::damaged(format::ROOT, "has a listing whose pages go round in a circle")),
-            }
-        }
-    }
-}
-
-/// The code in an S3 error, and the bucket's region if the reply names it, as a message's tail.
-pub fn explain(body: &[u8], region: Option<&str>) -> String {
-    let body = String::from_utf8_lossy(body);
-    let code =
-        body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| format!(" ({code})"));
-    let region = region.map(|region| format!("; the bucket's region is `{region}`"));
-    format::printable(&(code.unwrap_or_default() + &region.unwrap_or_default()))
-}
-
-/// Whether a 403 is about who asks, where `AccessDenied` may only mean that the key is absent.
-pub fn blames_credentials(refusal: &Error) -> bool {
-    let codes = ["InvalidAccessKeyId", "SignatureDoesNotMatch", "RequestTimeTooSkewed"];
-    matches!(refusal, Error::Status { detail, .. } if codes.iter().any(|code| detail.contains(code)))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::http::Method;
 
     /// The URL that would be asked for. Nothing is sent.
     fn url(cache: &str, variables: &[(&str, &str)]) -> String {
@@ -210,30 +138,5 @@ mod tests {
         assert!(url("s3://team?profile=ci", &[home, id, secret]).contains("Credential=FILED"));
         assert!(url("s3://team?profile=cj", &[home]).contains("no profile `cj`"));
         assert!(url("s3://team", &[id]).contains("needed together"));
-    }
-
-    #[test]
-    fn a_listing_goes_on_past_an_empty_page_and_not_in_circles() {
-        let bucket = Address::parse(&"s3://team/p".parse().unwrap()).unwrap().resolve(|_| None).unwrap();
-        let list = |pages: &[&str]| {
-            let pages = std::cell::RefCell::new(pages.iter());
-            let start = r#"<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">"#;
-            bucket.list(|_| Ok(format!("{start}{}</ListBucketResult>", pages.borrow_mut().next().unwrap()).into()))
-        };
-        let more = "<IsTruncated>true</IsTruncated><NextContinuationToken>a</NextContinuationToken>";
-        let last = "<Contents><Key>p/v1/signers</Key><Size>7</Size><LastModified>1970-01-01T00:00:01.500Z\
-                    </LastModified></Contents><IsTruncated>false</IsTruncated>";
-        let [entry] = list(&[more, last]).unwrap().try_into().unwrap();
-        assert_eq!((entry.key.as_str(), entry.size, entry.modified), ("v1/signers", 7, Some(1500)));
-        assert!(list(&[more, more]).is_err());
-        assert!(list(&["<IsTruncated>true</IsTruncated>"]).is_err(), "a cut listing must not pass for a whole one");
-
-        let page = format!(
-            r#"<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">{more}{last}</ListBucketResult>"#
-        );
-        crate::trial::rounds(500, move |dice| {
-            let page = dice.mutate(page.as_bytes());
-            assert!(bucket.list(|_| Ok(page.clone())).err().is_none_or(|error| error.is_damage()));
-        });
     }
 }
