@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use crate::downloads::{assert_absent, proxy::Company};
+use crate::downloads::assert_absent;
+use crate::downloads::proxy::{Company, keeps_to_no_proxy};
 use crate::support::*;
 
 /// Runs `script` with none of the tester's own settings. `save` commits all and prints the commit.
@@ -64,7 +65,9 @@ fn the_tree_is_the_raw_blobs_whatever_the_settings() {
     let settings = format!("[core]\nautocrlf = true\nsymlinks = false\nhooksPath = {:?}\n", s.path("hooks"));
     s.write(
         "home/.gitconfig",
-        settings + "[filter \"shout\"]\nsmudge = tr a-z A-Z\n[safe]\nbareRepository = explicit\n",
+        settings
+            + "[filter \"shout\"]\nsmudge = tr a-z A-Z\n[safe]\nbareRepository = explicit\n\
+                    [init]\ndefaultObjectFormat = sha256\n",
     );
     pin(&s, s.path("r"), &rev, "");
     s.drv("realise a").env("GIT_DIR", s.path("other")).env("GIT_OBJECT_DIRECTORY", s.path("other")).ok();
@@ -185,6 +188,31 @@ fn a_repository_from_elsewhere_cannot_name_a_local_one() {
 }
 
 #[test]
+fn a_repository_from_elsewhere_cannot_name_a_remote_helper() {
+    let s = Space::new();
+    s.write("bin/git-remote-odd", format!("#!/bin/sh\ntouch {:?}\n", s.path("ran")));
+    sh(s.dir(), "chmod +x bin/*");
+    let path = format!("{}:{}", s.path("bin").display(), std::env::var("PATH").unwrap());
+    for url in ["odd::x", "odd://x"] {
+        let rev = git(&s, &format!("new r; link sub {}; declare_at sub {url}; save", "1".repeat(40)));
+        pin(&s, smart_server(&s, None).url("r"), &rev, "submodules = true");
+        s.drv("realise a").env("PATH", &path).fails().says("transport 'odd' not allowed");
+    }
+    assert!(!s.path("ran").exists());
+}
+
+#[test]
+fn no_file_of_this_machine_has_a_say_in_the_submodules() {
+    let s = Space::new();
+    let included = s.write("included", "[submodule \"sub\"]\nupdate = none\n");
+    let script = "own=$(new own; echo own > x; save); new r; link sub $own; declare_at sub ../own";
+    let rev = git(&s, &format!("{script}; git config -f .gitmodules include.path {included:?}; save"));
+    pin(&s, s.path("r"), &rev, "submodules = true");
+    s.drv("realise a").env("GIT_CONFIG", included).ok();
+    assert_eq!(s.read("result/sub/x"), "own\n");
+}
+
+#[test]
 fn an_export_holds_each_commit_and_is_checked_when_read() {
     let s = Space::new();
     pin(&s, TOP, &nested(&s), "submodules = true");
@@ -252,6 +280,13 @@ fn a_silent_server_ends_in_a_time_out_and_an_interrupt_ends_git() {
     assert!(!Output::of(child).status.success());
     wait_until(|| hang_ups.try_recv().is_ok());
     s.drv("realise a").env("DRV_STALL_TIMEOUT", "100ms").fails().says("stalled for 0.4s");
+}
+
+#[test]
+fn a_proxy_serves_all_but_the_hosts_in_no_proxy() {
+    let s = Space::new();
+    pin(&s, smart_server(&s, None).url("r"), &git(&s, "new r; echo x > x; save"), "");
+    keeps_to_no_proxy(|| s.drv("realise a"));
 }
 
 #[test]

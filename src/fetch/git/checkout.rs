@@ -3,10 +3,12 @@
 use std::io::{self, BufRead, Read};
 use std::thread;
 
-use super::repository::{Entry, Kind, Repository, malformed};
+use super::entry::{Entry, Kind, malformed};
+use super::repository::Repository;
 use crate::derivation::Git;
 use crate::fetch::{Error, Result};
 use crate::http::redact;
+use crate::text::some_of;
 use crate::tree::{Dir, Node, Sink, Target, TreePath};
 use crate::watch::Watch;
 
@@ -83,7 +85,7 @@ impl Checkout<'_> {
             self.watch.warn(format!(
                 "{} has Git LFS or DVC pointers, which stay as they are; pin what a build needs with `[fetch]`: {}",
                 redact(&git.url),
-                super::some_of(&self.pointers)
+                some_of(self.pointers.iter().map(|path| format!("`{path}`")), 8)
             ));
         }
         self.tree

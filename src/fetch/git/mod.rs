@@ -3,6 +3,7 @@
 //! Nothing is checked out. The tree is the commit's raw blobs, so no setting and no installed tool can change it.
 
 mod checkout;
+mod entry;
 mod repository;
 mod submodules;
 mod upstream;
@@ -15,7 +16,8 @@ use crate::limit;
 use crate::tree::{Dir, TreePath};
 use crate::watch::Watch;
 use checkout::Checkout;
-use repository::{Entry, Repository};
+use entry::Entry;
+use repository::Repository;
 
 /// Where a mirror that drv wrote keeps a commit, with its trees and blobs and none of its history.
 fn pack_path(rev: &str) -> String {
@@ -106,14 +108,5 @@ impl Fetcher<'_> {
             super::export::write(dir, &pack_path(&repository.git.rev), |out| repository.pack(out))
         };
         self.walk(git, &self.mirrors, self.options.offline, watch, &mut pack).map(drop)
-    }
-}
-
-/// The first few, for a message.
-fn some_of(paths: &[TreePath]) -> String {
-    let named: Vec<_> = paths.iter().take(8).map(|path| format!("`{path}`")).collect();
-    match paths.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
     }
 }

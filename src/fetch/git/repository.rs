@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use bstr::ByteSlice;
 use fs_err as fs;
 
+use super::entry::Entry;
 use crate::derivation::Git;
 use crate::fetch::place::Place;
 use crate::fetch::shelf::Shelf;
@@ -21,7 +21,9 @@ use crate::tree::TreePath;
 use crate::watch::Watch;
 
 /// Set when drv runs from a hook or `git rebase --exec`, and meant for another repository.
-const FOREIGN_VARIABLES: [&str; 9] = [
+const FOREIGN_VARIABLES: [&str; 12] = [
+    "GIT_CONFIG",
+    "GIT_GRAFT_FILE",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
     "GIT_COMMON_DIR",
@@ -31,9 +33,12 @@ const FOREIGN_VARIABLES: [&str; 9] = [
     "GIT_SHALLOW_FILE",
     "GIT_NAMESPACE",
     "GIT_DEFAULT_HASH",
+    "GIT_DEFAULT_REF_FORMAT",
 ];
 
-const SETTINGS: [&str; 6] = [
+const SETTINGS: [&str; 8] = [
+    "init.defaultObjectFormat=sha1",
+    "init.defaultRefFormat=files",
     "core.hooksPath=/dev/null",
     "gc.auto=0",
     "maintenance.auto=false",
@@ -47,21 +52,6 @@ pub struct Repository<'a> {
     shelf: Shelf,
     pub git: &'a Git,
     pub watch: &'a Watch,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub path: TreePath,
-    pub kind: Kind,
-    pub id: String,
-    pub size: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    File { executable: bool },
-    Symlink,
-    Submodule,
 }
 
 impl<'a> Repository<'a> {
@@ -169,52 +159,5 @@ impl<'a> Repository<'a> {
             }
             Ok(entries)
         })
-    }
-}
-
-impl Entry {
-    /// `MODE TYPE ID SIZE`, a tab, and the path.
-    fn parse(row: &[u8], at: &TreePath) -> Result<Self> {
-        let unreadable = || Error::miss("git", format!("cannot read the entry `{}`", row.as_bstr()));
-        let (fields, name) = row.split_once_str("\t").ok_or_else(unreadable)?;
-        let fields: Vec<_> = fields.to_str().unwrap_or_default().split_whitespace().collect();
-        let [mode, _, id, size] = fields[..] else { return Err(unreadable()) };
-        let kind = match mode {
-            "160000" => Kind::Submodule,
-            "120000" => Kind::Symlink,
-            _ => Kind::File { executable: mode == "100755" },
-        };
-        let size = if kind == Kind::Submodule { 0 } else { size.parse().map_err(|_| unreadable())? };
-        let own = TreePath::parse(name)?;
-        if own.as_bytes() != name || own.is_root() || own.parts().any(|part| part.eq_ignore_ascii_case(b".git")) {
-            return Err(malformed(name.as_bstr()));
-        }
-        let path: TreePath = at.names().chain(own.names()).collect();
-        limit::PATH_DEPTH.check(path.parts().count() as u64)?;
-        Ok(Self { path, kind, id: id.into(), size })
-    }
-}
-
-pub fn malformed(path: impl std::fmt::Display) -> Error {
-    Error::refused(format!("the commit's entry `{path}` is one that git would not check out"), "pin another commit")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mutated_row_is_refused_or_stays_below_its_submodule() {
-        let at = TreePath::parse("sub").unwrap();
-        let row = b"100755 blob e69de29bb2d1d6434b8b29ae775ad8c2e48c5391     12\tbin/a\tb";
-        assert_eq!(Entry::parse(row, &at).unwrap().path.as_bytes(), b"sub/bin/a\tb");
-        for name in ["../a", ".", "a/./b", ".GIT/config"] {
-            assert!(Entry::parse(format!("100644 blob e69d 0\t{name}").as_bytes(), &at).is_err(), "{name}");
-        }
-        crate::trial::rounds(1000, move |dice| {
-            if let Ok(entry) = Entry::parse(&dice.mutate(row), &at) {
-                assert!(entry.path.strip_prefix(&at).is_some_and(|rest| !rest.is_root()));
-            }
-        });
     }
 }

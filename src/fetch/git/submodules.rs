@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::repository::{Entry, Kind, Repository};
+use super::entry::{Entry, Kind};
+use super::repository::Repository;
 use super::upstream::is_local;
 use crate::derivation::{Git, Submodules};
 use crate::fetch::{Error, Result};
 use crate::limit;
+use crate::text::some_of;
 use crate::tree::TreePath;
 use crate::watch::Watch;
 
@@ -36,7 +38,7 @@ pub fn chosen(
     let declared = match entries.iter().find(|entry| !links.is_empty() && own(entry).as_bytes() == b".gitmodules") {
         Some(file) => {
             limit::RECIPE_SIZE.check(file.size)?;
-            parse(&repository.run(&["config", "--null", "--list", "--blob", &file.id])?)
+            parse(&repository.run(&["config", "--null", "--list", "--no-includes", "--blob", &file.id])?)
         }
         None => BTreeMap::new(),
     };
@@ -66,7 +68,7 @@ pub fn chosen(
     match listed.and_then(|mut unknown| unknown.pop_first()) {
         None => Ok(chosen),
         Some(unknown) => {
-            let known = super::some_of(&links.into_iter().map(own).collect::<Vec<_>>());
+            let known = some_of(links.into_iter().map(|link| format!("`{}`", own(link))), 8);
             let hint = if known.is_empty() { "it has none at all".into() } else { format!("it has {known}") };
             Err(Error::refused(format!("the commit {} has no submodule `{unknown}`", parent.rev), hint))
         }

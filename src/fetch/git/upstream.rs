@@ -25,6 +25,12 @@ pub fn is_local(url: &str) -> bool {
     url.starts_with("file://") || url.split_once(':').is_none_or(|(before, _)| before.contains('/'))
 }
 
+/// git runs `git-remote-NAME` for `NAME::ADDRESS`, and for `NAME://ADDRESS` unless that is a protocol of its own.
+fn names_a_helper(url: &str) -> bool {
+    let is_foreign = |(scheme, _)| !matches!(scheme, "http" | "https" | "ssh" | "git");
+    url.contains("::") || url.split_once("://").is_some_and(is_foreign)
+}
+
 /// The folder that the URL stands for, once the user's `insteadOf` has had its say.
 fn folder(repository: &Repository) -> Result<Option<PathBuf>> {
     let url = repository.run(&["ls-remote", "--get-url", "--", &repository.git.url])?;
@@ -98,8 +104,8 @@ impl Remote<'_> {
         let mut git = repository.command(&[before, &["--", url], after].concat());
         git.env("GIT_TERMINAL_PROMPT", "0").env("GCM_INTERACTIVE", "never");
         git.env_remove("SSH_ASKPASS").env("SSH_ASKPASS_REQUIRE", "never");
-        // This keeps a submodule's URL from naming any `git-remote-*` program.
-        if !self.may_be_local && url.contains("::") {
+        // Not for every submodule, or the user's `insteadOf` could not lead one to a local clone.
+        if !self.may_be_local && names_a_helper(url) {
             git.env("GIT_PROTOCOL_FROM_USER", "0");
         }
         if let (Some(authorities), None) = (env::var_os("SSL_CERT_FILE"), env::var_os("GIT_SSL_CAINFO"))
