@@ -36,15 +36,28 @@ impl Serve {
         TcpStream::connect(("127.0.0.1", self.port)).unwrap()
     }
 
-    /// Sends a request exactly as it is written, and gives the status and the body.
-    pub fn ask(&self, line: &str, headers: &str, body: &str) -> (u16, Vec<u8>) {
+    /// Sends a request exactly as it is written, and gives the reply's head and body.
+    fn exchange(&self, line: &str, headers: &str, body: &str) -> (String, Vec<u8>) {
         let length = if body.is_empty() { String::new() } else { format!("Content-Length: {}\r\n", body.len()) };
         let request = format!("{line} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n{length}{headers}\r\n{body}");
         let (mut stream, mut reply) = (self.connect(), Vec::new());
         stream.write_all(request.as_bytes()).unwrap();
         stream.read_to_end(&mut reply).unwrap();
-        let start = memchr::memmem::find(&reply, b"\r\n\r\n").unwrap() + 4;
-        (str::from_utf8(&reply[9..12]).unwrap().parse().unwrap(), reply.split_off(start))
+        let body = reply.split_off(memchr::memmem::find(&reply, b"\r\n\r\n").unwrap() + 4);
+        (String::from_utf8(reply).unwrap(), body)
+    }
+
+    /// The status and the body of the reply.
+    pub fn ask(&self, line: &str, headers: &str, body: &str) -> (u16, Vec<u8>) {
+        let (head, body) = self.exchange(line, headers, body);
+        (head[9..12].parse().unwrap(), body)
+    }
+
+    /// One header of the reply, by its lower-case name.
+    #[track_caller]
+    pub fn header(&self, line: &str, headers: &str, name: &str) -> String {
+        let head = self.exchange(line, headers, "").0;
+        head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).expect(&head).into()
     }
 }
 

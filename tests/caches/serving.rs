@@ -19,6 +19,7 @@ fn it_is_read_only_unless_told_otherwise() {
     pull(&alice.reader_of(&server.url), "lib");
     alice.push_to(&server.url, "app").env("DRV_PUSH_TOKEN", TOKEN).fails().says("read-only");
     assert_eq!(server.ask("DELETE /v1/signers", BEARER, "").0, 405);
+    assert_eq!(server.header("DELETE /v1/signers", "", "allow"), "GET, HEAD");
     assert!(alice.drv("serve --help").ok().stdout.contains("127.0.0.1:7373"));
 }
 
@@ -32,6 +33,7 @@ fn writing_takes_the_token() {
             [401; 2]
         );
     }
+    assert!(server.header("DELETE /v1/signers", "", "www-authenticate").starts_with("Bearer "));
     assert!(files(&space.path("cache")).is_empty());
     assert_eq!(server.ask("PUT /v1/signers", BEARER, "x").0, 201);
     assert_eq!(server.ask("GET /v1/signers", "", ""), (200, b"x".into()));
@@ -112,7 +114,32 @@ fn ranges_are_as_http_has_them() {
         assert_eq!(get(range), (206, body.into()), "{range}");
     }
     assert_eq!(get("10-").0, 416);
-    assert_eq!(server.ask("HEAD /v1/packs/a", "", ""), (200, Vec::new()));
+    assert_eq!(server.header("GET /v1/packs/a", "Range: bytes=10-\r\n", "content-range"), "bytes */10");
+    assert_eq!(server.ask("HEAD /v1/packs/a", "Range: bytes=2-4\r\n", ""), (200, Vec::new()));
+
+    let [tag, date] = ["etag", "last-modified"].map(|name| server.header("HEAD /v1/packs/a", "", name));
+    assert_eq!(get(&format!("2-4\r\nIf-Range: {tag}")), (206, "234".into()));
+    let whole = (200, "0123456789".into());
+    for range in
+        ["-99", "0-1,5-6", "2-4\r\nIf-Range: \"old\"", "10-\r\nIf-Range: \"old\"", &format!("2-4\r\nIf-Range: {date}")]
+    {
+        assert_eq!(get(range), whole, "{range}");
+    }
+    assert_eq!(server.ask("GET /v1/packs/a", "Range: lines=1-2\r\n", ""), whole);
+    let unless_changed = format!("If-None-Match: {tag}\r\n");
+    assert_eq!(server.ask("GET /v1/packs/a", &unless_changed, "").0, 304);
+    assert_eq!(server.header("GET /v1/packs/a", &unless_changed, "cache-control"), "max-age=86400");
+}
+
+#[test]
+fn a_partial_or_conditional_write_changes_nothing() {
+    let space = Space::new();
+    space.write("cache/v1/signers", "whole");
+    let server = Serve::writable(&space, "");
+    assert_eq!(server.ask("PUT /v1/signers", &format!("{BEARER}Content-Range: bytes 0-0/5\r\n"), "x").0, 400);
+    assert_eq!(server.ask("PUT /v1/signers", &format!("{BEARER}If-None-Match: *\r\n"), "x").0, 501);
+    assert_eq!(server.ask("DELETE /v1/signers", &format!("{BEARER}If-Match: \"old\"\r\n"), "").0, 501);
+    assert_eq!(space.read("cache/v1/signers"), "whole");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A cache's directory over HTTP: connections, TLS and shutdown here, requests in [`site`].
 
 mod access;
+mod reply;
 mod site;
 
 pub use access::Token;

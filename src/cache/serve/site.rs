@@ -1,4 +1,4 @@
-//! The server's answers. Only the paths that the format has are ever opened.
+//! What the server does for each request. Only the paths that the format has are ever opened.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -6,25 +6,24 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::response::{IntoResponse, Response};
 use fs_err as fs;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use hyper::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, Request, StatusCode, header};
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
-use tower_http::services::ServeFile;
 use tower_http::timeout::TimeoutBody;
 
 use super::access::Access;
+use super::reply::{self, Response, plain};
 use crate::cache::backend::{Backend, Directory};
 use crate::cache::format::{self, LARGEST_PACK, PACKS, ROOT};
 use crate::cache::{Error, Result};
 use crate::limit;
 use crate::watch::Watch;
 
-const READ_AT_ONCE: usize = 256 << 10;
+/// How long a proxy may keep a pack. Not for ever, since a push may have mended it.
+const PACK_LIFETIME: &str = "max-age=86400";
 
 pub struct Site {
     root: PathBuf,
@@ -32,16 +31,6 @@ pub struct Site {
     access: Access,
     pub idle_timeout: Duration,
     watch: Watch,
-}
-
-fn plain(status: StatusCode) -> Response {
-    let text = format!("{status}\n");
-    match status {
-        StatusCode::UNAUTHORIZED => (status, [(WWW_AUTHENTICATE, r#"Bearer realm="drv", Basic realm="drv""#)], text),
-        StatusCode::METHOD_NOT_ALLOWED => (status, [(ALLOW, "GET, HEAD")], text),
-        _ => (status, [(CACHE_CONTROL, "no-store")], text),
-    }
-    .into_response()
 }
 
 impl Site {
@@ -57,7 +46,7 @@ impl Site {
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response {
         let writes = !matches!(*request.method(), Method::GET | Method::HEAD);
-        let authorization = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
+        let authorization = request.headers().get(header::AUTHORIZATION).map(|value| value.as_bytes());
         if let Err(status) = self.access.check(writes, authorization) {
             return plain(status);
         }
@@ -74,26 +63,34 @@ impl Site {
     }
 
     async fn route(self: &Arc<Self>, request: Request<Incoming>, key: &str, writes: bool) -> Result<Response> {
-        let method = request.method().clone();
         match key {
-            "" if !writes => return Ok("This is a binary cache of drv.\n".into_response()),
+            "" if !writes => return Ok(reply::fresh(StatusCode::OK, "text/plain", "This is a binary cache of drv.\n")),
             ROOT if !writes => {
                 let files = self.on_disk(key, |site, _| site.directory.list(&Watch::default())).await?;
                 let json = serde_json::to_vec(&files).map_err(io::Error::from)?;
-                return Ok(([(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], json).into_response());
+                return Ok(reply::fresh(StatusCode::OK, "application/json", json));
             }
             _ if format::is_key(key) && self.on_disk(key, |site, key| Ok(site.is_inside(key))).await? => {}
             _ => return Ok(plain(StatusCode::NOT_FOUND)),
         }
-        match method {
-            Method::GET | Method::HEAD => self.send(request, key).await,
-            Method::PUT => self.receive(request.into_body(), key).await.map(plain),
+        let (head, body) = request.into_parts();
+        let conditions = [header::IF_MATCH, header::IF_NONE_MATCH, header::IF_UNMODIFIED_SINCE];
+        let status = match head.method {
+            Method::GET | Method::HEAD => {
+                let lifetime = if key.starts_with(PACKS) { PACK_LIFETIME } else { reply::NO_STORE };
+                return Ok(reply::file(&self.root.join(key), head, lifetime).await?);
+            }
+            // To carry these out as if they were plain would destroy what the client means to keep.
+            _ if conditions.iter().any(|name| head.headers.contains_key(name)) => StatusCode::NOT_IMPLEMENTED,
+            Method::PUT if head.headers.contains_key(header::CONTENT_RANGE) => StatusCode::BAD_REQUEST,
+            Method::PUT => self.receive(body, key).await?,
             Method::DELETE => {
                 self.on_disk(key, |site, key| site.directory.delete(key, &Watch::default())).await?;
-                Ok(StatusCode::NO_CONTENT.into_response())
+                StatusCode::NO_CONTENT
             }
-            _ => Ok(plain(StatusCode::NOT_IMPLEMENTED)),
-        }
+            _ => StatusCode::NOT_IMPLEMENTED,
+        };
+        Ok(plain(status))
     }
 
     /// Work on disk has a watch of its own, so that a shutdown lets it end.
@@ -111,18 +108,6 @@ impl Site {
         let path = self.root.join(key);
         path.ancestors().find_map(|path| path.canonicalize().ok()).is_some_and(|real| real.starts_with(&self.root))
             && !path.metadata().is_ok_and(|metadata| !metadata.is_file())
-    }
-
-    async fn send(&self, request: Request<Incoming>, key: &str) -> Result<Response> {
-        let mut file = ServeFile::new(self.root.join(key)).with_buf_chunk_size(READ_AT_ONCE);
-        let response = match file.try_call(request).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(plain(StatusCode::NOT_FOUND)),
-            response => response?,
-        };
-        // Not for ever, even for a pack: a push may have mended it.
-        let lifetime =
-            if key.starts_with(PACKS) && response.status().is_success() { "max-age=86400" } else { "no-store" };
-        Ok(([(CACHE_CONTROL, lifetime)], response).into_response())
     }
 
     /// The file appears only once all of it has come.
