@@ -15,7 +15,7 @@ use crate::store;
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   drv shell rocm
-  drv shell --build rocm-thunk --override thunk-src=../thunk --dir ../thunk-build -- ninja")]
+  drv shell --build rocm-thunk --override thunk-src=../thunk --dir ../thunk-build -- make")]
 pub struct Args {
     /// Derivations, store paths or result links
     #[arg(value_name = "NAME", required = true)]

@@ -103,9 +103,9 @@ fn in_a_kept_directory_an_edit_recompiles_that_file_alone() {
         s.drv(format!("shell --build rocm-thunk --override thunk-src=checkout --dir work -- {command}")).ok().stdout
     };
     inside("sh -eu /drv/script");
-    assert!(inside("ninja").contains("no work to do"));
+    assert!(!inside("make").contains("Building"));
     add_comment(&s, "checkout/src/events.c", "//");
-    let log = inside("ninja");
+    let log = inside("make");
     let compiled: Vec<_> =
         log.lines().filter_map(|line| line.split_once("Building C object")?.1.rsplit('/').next()).collect();
     // Once for the shared library and once for the static one.

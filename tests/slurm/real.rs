@@ -52,7 +52,8 @@ fn builds_spread_over_nodes_with_their_resources_and_no_secret() {
     running.sort();
     assert_eq!(running, ["1 cores, 5G, 1:30:00, rocm, a b", "2 cores, 2G, 1:30:00, rocm, a b"]);
     assert_eq!(gates.iter().filter(|gate| gate.starts_with(c.s.path("nodes/n1"))).count(), 1);
-    wait_until(|| c.s.drv("log a").ok().stdout == "2 jobs\n");
+    // There is no log until drv has next looked at the spool.
+    wait_until(|| Output::of(c.s.drv("log a").spawn()).stdout == "2 jobs\n");
     gates.into_iter().for_each(open);
     assert_eq!(succeeded(drv).built(), ["a", "b", "both", "host"]);
     assert!(c.calls("squeue").len() as u128 <= started.elapsed().as_millis() / 500, "one call is for all jobs");
