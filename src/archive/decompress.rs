@@ -7,6 +7,7 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use liblzma::stream::MtStreamBuilder;
 
 use super::{Error, Result};
+use crate::tree::read_full;
 
 /// Large enough that the threads seldom meet, and small enough to stay in the processor's cache between them.
 const BUFFER: usize = 512 << 10;
@@ -90,7 +91,7 @@ fn decompress(
         loop {
             let mut buffer = spent.try_recv().unwrap_or_default();
             buffer.resize(BUFFER, 0);
-            let count = fill(&mut stream, &mut buffer)?;
+            let count = read_full(&mut stream, &mut buffer)?;
             buffer.truncate(count);
             if count > 0 && full.send(Ok(buffer)).is_err() {
                 return Ok(());
@@ -112,18 +113,6 @@ fn skip_padding(input: &mut impl BufRead) -> io::Result<bool> {
             zeros => input.consume(zeros),
         }
     }
-}
-
-/// Reads until `buffer` is full or the input ends, and says how much came.
-pub fn fill(input: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
-    let mut filled = 0;
-    while filled < buffer.len() {
-        match input.read(&mut buffer[filled..])? {
-            0 => break,
-            count => filled += count,
-        }
-    }
-    Ok(filled)
 }
 
 struct Ahead {

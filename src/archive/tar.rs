@@ -10,10 +10,11 @@ use std::io::{self, BufRead, Read};
 use bstr::ByteSlice;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::decompress::{self, Codec, fill};
+use super::decompress::{self, Codec};
 use super::intake::{Entry, Kind};
 use super::{Error, Result, sniff};
 use crate::limit;
+use crate::tree::read_full;
 
 pub const BLOCK: usize = 512;
 /// The most that may be said about one entry: names, attributes or a sparse map.
@@ -47,7 +48,7 @@ pub fn read(
 ) -> Result<()> {
     decompress::decompressed(codec, input, |input| {
         let mut block = [0; BLOCK];
-        let mut count = fill(input, &mut block)?;
+        let mut count = read_full(input, &mut block)?;
         if !is_header(&block[..count]) && (count < BLOCK || block != [0; BLOCK]) {
             let around = codec.map(|codec| format!(", compressed with {codec}")).unwrap_or_default();
             return Err(match block[257..].starts_with(b"ustar") {
@@ -69,7 +70,7 @@ pub fn read(
                 return Err(damaged("a header's checksum is wrong"));
             }
             limit::UNPACKED_SIZE.check(filler.saturating_sub(METADATA))?;
-            count = fill(input, &mut block)?;
+            count = read_full(input, &mut block)?;
         }
         if extensions.bytes == 0 && (closed || ending == Ending::Open && count == 0) { Ok(()) } else { Err(Error::Cut) }
     })
@@ -190,7 +191,7 @@ fn member(
 
 /// Padding that is cut short shows as a missing end mark.
 fn skip_padding(input: &mut dyn BufRead, size: u64) -> Result<()> {
-    fill(input, &mut [0; BLOCK][..size.wrapping_neg() as usize % BLOCK])?;
+    read_full(input, &mut [0; BLOCK][..size.wrapping_neg() as usize % BLOCK])?;
     Ok(())
 }
 

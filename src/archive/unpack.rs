@@ -7,13 +7,13 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::assembly::{Assembly, linked};
-use super::decompress::{Codec, fill};
+use super::decompress::Codec;
 use super::intake::{self, Entry, Intake, Item, Kind, Privileged, Taken};
 use super::sniff::{self, Container};
 use super::tar::{self, Ending};
 use super::{Error, Result, zip};
 use crate::derivation::{Format, Unpack};
-use crate::tree::{Dir, Node, Sink, TreePath};
+use crate::tree::{Dir, Node, Sink, TreePath, read_full};
 use crate::watch::Watch;
 
 /// An artifact's first entry, which lists the stage directories that the others lie in.
@@ -79,7 +79,7 @@ pub fn unpack(file: &Path, how: &Unpack, sink: &dyn Sink, watch: &Watch) -> Resu
 pub fn open(file: &Path, watch: &Watch) -> Result<(Container, fs_err::File)> {
     let mut input = fs_err::File::open(file)?;
     let mut head = [0; tar::BLOCK];
-    let count = fill(&mut input, &mut head)?;
+    let count = read_full(&mut input, &mut head)?;
     input.rewind()?;
     watch.begin(0, input.metadata()?.len());
     Ok((sniff::container(&head[..count]), input))

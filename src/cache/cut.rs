@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use fastcdc::v2020::StreamCDC;
+use fastcdc::v2020::FastCDC;
 use fs_err as fs;
 use fs_err::os::unix::fs::FileExt;
 use rayon::prelude::*;
@@ -20,6 +20,8 @@ use crate::watch::Watch;
 const SMALL: usize = 256 << 10;
 /// FastCDC's least, normal and greatest size. The mean is near 700 KiB, where zstd loses about 5% to one long stream.
 const SIZES: [usize; 3] = [256 << 10, 512 << 10, 2 << 20];
+/// How much of a large file is read at a time. The crate's own reader would move each byte three times.
+const STRIDE: usize = 4 << 20;
 
 type Files = Vec<(TreePath, File)>;
 
@@ -70,15 +72,25 @@ pub fn with_offsets(chunks: impl IntoIterator<Item = Chunk>) -> impl Iterator<It
 }
 
 /// Cuts a stream where its contents say, so that an insertion moves no other cut. Gives the hash of it all too.
-fn cut_stream(reader: impl Read, watch: &Watch) -> Result<(Vec<Chunk>, Hash)> {
-    let (mut chunks, mut whole) = (Vec::new(), blake3::Hasher::new());
-    for piece in StreamCDC::new(reader, SIZES[0], SIZES[1], SIZES[2]) {
+fn cut_stream(mut reader: impl Read, watch: &Watch) -> Result<(Vec<Chunk>, Hash)> {
+    let (mut chunks, mut whole, mut uncut) = (Vec::new(), blake3::Hasher::new(), Vec::with_capacity(STRIDE + SIZES[2]));
+    loop {
         watch.check()?;
-        let bytes = piece.map_err(io::Error::from)?.data;
-        whole.update(&bytes);
-        chunks.push(Chunk::of(&bytes));
+        let count = reader.by_ref().take(STRIDE as u64).read_to_end(&mut uncut)?;
+        whole.update(&uncut[uncut.len() - count..]);
+        let mut used = 0;
+        for piece in FastCDC::new(&uncut, SIZES[0], SIZES[1], SIZES[2]) {
+            // The last piece may end only because the reading did.
+            if used + piece.length < uncut.len() || count < STRIDE {
+                chunks.push(Chunk::of(&uncut[used..][..piece.length]));
+                used += piece.length;
+            }
+        }
+        if count < STRIDE {
+            return Ok((chunks, whole.finalize().into()));
+        }
+        uncut.drain(..used);
     }
-    Ok((chunks, whole.finalize().into()))
 }
 
 /// Groups small files by their hashes, so that a changed file changes one group. A large file stands alone.
@@ -96,10 +108,6 @@ fn groups(files: &[(TreePath, File)]) -> Vec<&[(TreePath, File)]> {
         !ends
     };
     files.chunk_by(together).collect()
-}
-
-pub fn path_in(root: &Path, path: &TreePath) -> PathBuf {
-    if path.is_root() { root.into() } else { root.join(path.as_path()) }
 }
 
 /// A chunk of a large file, checked.
@@ -147,14 +155,14 @@ impl Material {
 
     pub fn cut(&self, watch: &Watch) -> Result<Cut> {
         self.repeats.par_iter().try_for_each(|(path, file)| -> Result<()> {
-            let path = path_in(&self.root, path);
+            let path = path.under(&self.root);
             let hash = blake3::Hasher::new().update_reader(watch.stoppable(open(&path)?))?.finalize();
             if file.hash == hash.into() { Ok(()) } else { Err(store::Error::Damaged(path).into()) }
         })?;
         let contents = groups(&self.files).into_par_iter().with_max_len(1).map(|group| match group {
             [(path, file)] if file.size >= SMALL as u64 => {
-                let path = path_in(&self.root, path);
-                let (chunks, hash) = cut_stream(open(&path)?, watch)?;
+                let path = path.under(&self.root);
+                let (chunks, hash) = cut_stream(open(&path)?.file(), watch)?;
                 if hash == file.hash { Ok(chunks) } else { Err(store::Error::Damaged(path).into()) }
             }
             small => watch.check().map_err(Into::into).and_then(|()| Ok(vec![Chunk::of(&self.read_files(small)?)])),
@@ -187,14 +195,14 @@ impl Material {
         match origin {
             Origin::Listing(offset) => Ok(self.listing[offset as usize..][..chunk.size as usize].into()),
             Origin::Files(files) => self.read_files(&self.files[files]),
-            Origin::Slice { file, offset } => read_slice(&path_in(&self.root, &self.files[file].0), offset, chunk),
+            Origin::Slice { file, offset } => read_slice(&self.files[file].0.under(&self.root), offset, chunk),
         }
     }
 
     fn read_files(&self, files: &[(TreePath, File)]) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(files.iter().map(|(_, file)| file.size as usize).sum::<usize>() + 1);
         for (path, file) in files {
-            let (path, start) = (path_in(&self.root, path), bytes.len());
+            let (path, start) = (path.under(&self.root), bytes.len());
             open(&path)?.take(file.size + 1).read_to_end(&mut bytes)?;
             if Hash::of(&bytes[start..]) != file.hash {
                 return Err(store::Error::Damaged(path).into());
@@ -208,5 +216,22 @@ fn open(path: &Path) -> Result<fs::File> {
     match fs::File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(store::Error::Damaged(path.into()).into()),
         file => Ok(file?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_in_strides_moves_no_cut() {
+        let mut bytes = vec![0; 3 * STRIDE + 5];
+        blake3::Hasher::new().finalize_xof().fill(&mut bytes[..2 * STRIDE - 99]);
+        for size in [SMALL, STRIDE, STRIDE + 1, bytes.len()] {
+            let bytes = &bytes[..size];
+            let pieces = FastCDC::new(bytes, SIZES[0], SIZES[1], SIZES[2]);
+            let at_once = pieces.map(|piece| Chunk::of(&bytes[piece.offset..][..piece.length])).collect();
+            assert!(cut_stream(bytes, &Watch::default()).unwrap() == (at_once, Hash::of(bytes)), "{size}");
+        }
     }
 }

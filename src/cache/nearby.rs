@@ -8,7 +8,7 @@ use bstr::BString;
 use parking_lot::Mutex;
 
 use super::Result;
-use super::cut::{Material, Run, path_in, read_slice, runs, with_offsets};
+use super::cut::{Material, Run, read_slice, runs, with_offsets};
 use super::format::Chunk;
 use crate::store::Store;
 use crate::tree::{File, Hash, TreePath, encoding};
@@ -65,7 +65,7 @@ impl Nearby {
         let Some(object) = store.object(object)? else { return Ok(()) };
         for (path, chunks) in table {
             let Ok(path) = TreePath::parse(path) else { continue };
-            let path = Arc::new(path_in(&object.path, &path));
+            let path = Arc::new(path.under(&object.path));
             for (offset, chunk) in with_offsets(chunks) {
                 if wanted.remove(&fingerprint(&chunk)).is_some() {
                     self.0.insert(chunk, (path.clone(), offset));

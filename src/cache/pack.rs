@@ -21,10 +21,10 @@ use crate::watch::Watch;
 
 type Frames = HashMap<Frame, Bytes>;
 
-/// zstd's fastest strategy with a larger table and shorter matches. On binaries it comes close to the default level
-/// in size, and takes much less time.
+/// zstd's fastest strategy with shorter matches. On binaries it comes within a tenth of the default level in size,
+/// in about half the time.
 const TUNING: [CParameter; 4] =
-    [CParameter::CompressionLevel(1), CParameter::WindowLog(20), CParameter::HashLog(16), CParameter::MinMatch(5)];
+    [CParameter::CompressionLevel(1), CParameter::WindowLog(20), CParameter::HashLog(14), CParameter::MinMatch(5)];
 const PACK_SIZE: usize = 32 << 20;
 const UPLOADS: usize = 3;
 /// A smaller pack is sent without asking whether an interrupted push has left it there.

@@ -91,7 +91,7 @@ struct OnDisk(std::collections::HashMap<File, PathBuf>);
 
 impl OnDisk {
     fn new(root: &Path, tree: &Node) -> Self {
-        let place = |path: TreePath| if path.is_root() { root.into() } else { root.join(path.as_path()) };
+        let place = |path: TreePath| path.under(root);
         Self(tree.files().into_iter().map(|(path, file)| (file, place(path))).collect())
     }
 }

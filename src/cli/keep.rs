@@ -39,7 +39,7 @@ pub struct UnkeepArgs {
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
-    let Realised { graph, steps, objects, outcome } = args.flags.objects(cx, &args.names)?;
+    let Realised { graph, steps, objects, outcome, .. } = args.flags.objects(cx, &args.names)?;
     let (store, mut paths) = (cx.store()?, BTreeMap::new());
     for ((object, step), given) in objects.iter().zip(steps).zip(&args.names) {
         let (name, downloads) = match step {

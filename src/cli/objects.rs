@@ -11,6 +11,7 @@ use crate::recipe::{Recipes, Unlocked};
 use crate::store::{Contents, Object};
 use crate::text::counted;
 use crate::tree::{Hash, Source};
+use crate::watch::Watch;
 
 /// What some names came to.
 pub struct Realised {
@@ -18,6 +19,8 @@ pub struct Realised {
     /// For each name its step, unless it was a store path.
     pub steps: Vec<Option<Step>>,
     pub objects: Vec<Object>,
+    /// The store paths among the names that came from a cache.
+    pub pulled: Vec<String>,
     pub outcome: Outcome,
 }
 
@@ -46,14 +49,9 @@ impl RecipeFlags {
         match store_path(text) {
             None if is_path(text) => Err(Error::new(format!("`{text}` is neither a store path nor a result link"))
                 .hint("a derivation goes by its name, and `-f` names its recipe")),
-            Some(_) if !is_path(text) && split(text.as_ref()).is_none() && self.declare(cx, text)? => Ok(None),
+            Some(_) if !is_path(text) && split(text.as_ref()).is_none() && self.read(cx)?.declares(text) => Ok(None),
             stored => Ok(stored),
         }
-    }
-
-    /// Listing what a name would lock reads no file, and fails only if nothing has that name alone.
-    fn declare(&self, cx: &Context, name: &str) -> Result<bool> {
-        Ok(self.read(cx)?.lockable(&[name.into()]).is_ok())
     }
 
     /// What `names` reach, with the step of each. Nothing is resolved.
@@ -127,8 +125,11 @@ impl RealiseFlags {
     }
 
     pub fn objects_through(&self, cx: &Context, realiser: &Realiser, names: &[String]) -> Result<Realised> {
-        let pulled = |name| self.recipes.store_path(cx, name)?.map(|it| pull(cx, realiser, name, it)).transpose();
-        let stored = names.iter().map(String::as_str).map(pulled).collect::<Result<Vec<_>>>()?;
+        let (mut stored, mut pulled) = (Vec::new(), Vec::new());
+        for name in names {
+            let path = self.recipes.store_path(cx, name)?;
+            stored.push(path.map(|path| obtain(cx, realiser, name, path, &mut pulled)).transpose()?);
+        }
         let derived: Vec<_> = names.iter().zip(&stored).filter(|(_, it)| it.is_none()).map(|it| it.0.clone()).collect();
         let (graph, targets) = if derived.is_empty() { Default::default() } else { self.graph(cx, &derived)? };
         let outcome = succeeded(attempt(cx, realiser, &graph, &targets)?)?;
@@ -138,21 +139,27 @@ impl RealiseFlags {
             objects.extend(stored.map(Ok).or_else(|| Some(outcome.object(realiser.store, step?))).transpose()?);
             steps.push(step);
         }
-        Ok(Realised { graph, steps, objects, outcome })
+        Ok(Realised { graph, steps, objects, pulled, outcome })
     }
 }
 
-/// The object that `text` is the store path of, from the store or a cache.
-fn pull(cx: &Context, realiser: &Realiser, text: &str, (short, name): StoreName) -> Result<Object> {
+/// The object that `text` is the store path of, from the store or a cache. The latter is noted in `pulled`.
+fn obtain(
+    cx: &Context,
+    realiser: &Realiser,
+    text: &str,
+    (short, name): StoreName,
+    pulled: &mut Vec<String>,
+) -> Result<Object> {
     let (store, caches) = (realiser.store, &realiser.caches);
     let mut found = None;
     if let Some(hash) = store.find(&short)?.or_else(|| caches.find(&short)) {
         found = match store.closure(&[hash])? {
             Some(mut closure) => closure.pop(),
             None => {
-                let pulled =
-                    cx.progress(format!("pulling {name}"), |watch| caches.pull(store, &hash, &name, None, watch))?;
-                pulled.inspect(|_| note!("pulled {name}"))
+                pulled.push(text.into());
+                let pull = |watch: &Watch| caches.pull(store, &hash, &name, None, watch);
+                cx.progress(format!("pulling {name}"), pull)?.inspect(|_| note!("pulled {name}"))
             }
         };
     }

@@ -65,22 +65,20 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         |url: &String| Ok::<_, Error>(Pusher::new(url, push::secret_key(args.key.as_deref(), cx)?, &cx.watch)?);
     let pusher = args.push.as_ref().map(connect).transpose()?;
     let mut realiser = Realiser { pusher: pusher.as_ref(), ..args.flags.realiser(cx)? };
-    let was_absent: Vec<_> = args.names.iter().map(|name| Ok(cx.stored(name)?.is_none())).collect::<Result<_>>()?;
     let realised = args.flags.objects_through(cx, &realiser, &args.names)?;
-    let Realised { graph, steps, objects, outcome } = &realised;
+    let Realised { graph, steps, objects, pulled, outcome } = &realised;
 
     if cx.json {
         let name = |nth: usize| steps[nth].map_or(&args.names[nth], |step| &graph[step].name);
         let paths: BTreeMap<_, _> =
             objects.iter().enumerate().map(|(nth, it)| (name(nth), it.path.to_string_lossy())).collect();
-        let pulled = (0..steps.len()).filter(|&nth| steps[nth].is_none() && was_absent[nth]).map(name);
         let substituted: Vec<_> = names(graph, outcome, How::Substituted).into_iter().chain(pulled).collect();
-        output::json(&json!({ "paths": paths, "built": names(graph, outcome, How::Built), "substituted": substituted }))
+        output::json(
+            &json!({ "paths": paths, "built": names(graph, outcome, How::Built), "substituted": substituted }),
+        )?;
     } else {
-        objects.iter().try_for_each(|object| out!("{}", object.path.display()))
+        objects.iter().try_for_each(|object| out!("{}", object.path.display()))?;
     }
-    // A reader that has gone is no reason to leave the rest undone.
-    .or_else(|error| if error.is_silent() { Ok(()) } else { Err(error) })?;
 
     if !args.no_link {
         link(&args, cx, &realised)?;
@@ -105,7 +103,7 @@ fn names<'a>(graph: &'a Graph, outcome: &Outcome, how: How) -> Vec<&'a String> {
         .collect()
 }
 
-fn link(args: &Args, cx: &Context, Realised { graph, steps, objects, outcome }: &Realised) -> Result<()> {
+fn link(args: &Args, cx: &Context, Realised { graph, steps, objects, outcome, .. }: &Realised) -> Result<()> {
     let store = cx.store()?;
     for (nth, (object, step)) in objects.iter().zip(steps).enumerate() {
         let mut link = args.out_link.components().as_path().as_os_str().to_owned();

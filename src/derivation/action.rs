@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +37,7 @@ pub enum Action {
     Patch,
     /// Installs each [`Package`](super::Role::Package) on [`Base`](super::Role::Base), or on an empty root.
     Toolchain,
-    Build(Box<Build>),
+    Build(Arc<Build>),
     Merge(Merge),
     /// Stands for a toolchain or a Debian source that `drv.lock` lacks. It has no id and cannot run.
     Unlocked {

@@ -15,7 +15,7 @@ use super::{Error, Failure, How, Outcome, Realiser, Result, estimate};
 use crate::derivation::{Action, Graph, Role, Step};
 use crate::limit::show_size;
 use crate::sandbox::{self, Held, Slots};
-use crate::store::Cost;
+use crate::store::{Cost, Record};
 use crate::tree::Hash;
 use crate::watch::{TICK, Watch};
 
@@ -161,16 +161,7 @@ impl<'env> Scheduler<'_, 'env> {
 
     /// Starts all that can start.
     fn dispatch(&mut self, crew: &mut Crew<'_, 'env>) -> Result<()> {
-        while let Some(task) = self.plan.next_task() {
-            match self.do_at_once(&task) {
-                Some(done) => self.record(&task, done),
-                None => {
-                    let lane = self.lane(&task);
-                    self.needs_probe |= task.work == Work::Run && lane != Lane::Chores;
-                    self.queues[lane as usize].push(task, self.plan.rank(task.step));
-                }
-            }
-        }
+        self.sort_out()?;
         if !self.goes_on() {
             return Ok(());
         }
@@ -193,13 +184,31 @@ impl<'env> Scheduler<'_, 'env> {
         if has_dropped { self.dispatch(crew) } else { Ok(()) }
     }
 
+    /// Takes the plan's tasks, wave after wave, and queues those that cannot be done at once.
+    fn sort_out(&mut self) -> Result<()> {
+        while let tasks @ [_, ..] = &self.plan.take_tasks()[..] {
+            let stored = self.realiser.store.records_of(&Vec::from_iter(tasks.iter().map(|task| task.key)))?;
+            for (task, stored) in tasks.iter().zip(stored) {
+                match self.do_at_once(task, stored) {
+                    Some(done) => self.record(task, done),
+                    None => {
+                        let lane = self.lane(task);
+                        self.needs_probe |= task.work == Work::Run && lane != Lane::Chores;
+                        self.queues[lane as usize].push(*task, self.plan.rank(task.step));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// What the store alone can answer takes less time than waking a thread.
-    fn do_at_once(&self, task: &Task) -> Option<Result<Done>> {
+    fn do_at_once(&self, task: &Task, stored: Vec<Record>) -> Option<Result<Done>> {
         let (realiser, action, record) = (self.realiser, &self.graph[task.step].action, self.plan.record(task.step));
         let done = |report, how| Done { how, ..Done::from(report) };
         match task.work {
             Work::LookUp => {
-                let settled = realiser.look_up_here(action, &task.key).transpose()?;
+                let settled = realiser.look_up_here(action, &task.key, stored).transpose()?;
                 Some(settled.map(|record| record.map_or(Report::Miss, Report::Known).into()))
             }
             Work::Obtain if realiser.options.again.contains(&task.step) => Some(Ok(Report::Miss.into())),

@@ -24,19 +24,29 @@ pub fn needs_pin_check(action: &Action, record: &Record) -> bool {
 }
 
 impl Realiser<'_> {
-    /// The store's records that count, newest first: what followed the newest is the likeliest to be there still.
-    pub(super) fn own_records(&self, key: &Hash) -> Result<Vec<Record>> {
+    /// Those of the store's records that count, newest first: what followed the newest is the likeliest to be there still.
+    fn counting(&self, mut records: Vec<Record>) -> Vec<Record> {
         let is_trusted = |signer: &str| signer.parse().is_ok_and(|key: PublicKey| self.trusted.contains(&key));
-        let counts = |record: &Record| record.built_here || record.signatures.iter().any(|it| is_trusted(&it.signer));
-        Ok(self.store.records(key)?.into_iter().rev().filter(counts).collect())
+        records.retain(|record| record.built_here || record.signatures.iter().any(|it| is_trusted(&it.signer)));
+        records.reverse();
+        records
     }
 
-    /// The record to go on with, where the store alone can settle that.
-    pub(super) fn look_up_here(&self, action: &Action, key: &Hash) -> Result<Option<Option<Record>>> {
+    fn own_records(&self, key: &Hash) -> Result<Vec<Record>> {
+        Ok(self.counting(self.store.records(key)?))
+    }
+
+    /// The record to go on with, where the store alone can settle that. `stored` are all that it has of the key.
+    pub(super) fn look_up_here(
+        &self,
+        action: &Action,
+        key: &Hash,
+        stored: Vec<Record>,
+    ) -> Result<Option<Option<Record>>> {
         if !urls(action).is_empty() && self.store.urls_are_untried(key, urls(action))? {
             return Ok(None);
         }
-        let mut records = self.own_records(key)?;
+        let mut records = self.counting(stored);
         if records.len() > 1 {
             for record in &records {
                 if self.store.has(&record.object)? {

@@ -125,10 +125,10 @@ impl Catalog {
         })
     }
 
-    /// What a name on the command line stands for: an exact one wins, else a unique last part is enough.
-    pub fn find(&self, name: &str) -> Result<usize> {
+    /// What a name on the command line may stand for: an exact one wins, else all whose last part it is.
+    pub fn matching(&self, name: &str) -> Vec<usize> {
         if let Some(index) = self.get(name) {
-            return Ok(index);
+            return vec![index];
         }
         let ending = self.names.iter().chain(&self.aliases).filter(|(full, _)| ends_with_part(full, name));
         let mut found: Vec<_> = ending.map(|(_, &index)| index).collect();
@@ -137,6 +137,11 @@ impl Catalog {
         if found.iter().any(|&index| !self.declarations[index].head.internal) {
             found.retain(|&index| !self.declarations[index].head.internal);
         }
+        found
+    }
+
+    pub fn find(&self, name: &str) -> Result<usize> {
+        let found = self.matching(name);
         match found[..] {
             [only] => Ok(only),
             [] => Err(Error::new(format!("no derivation is called `{name}`"))

@@ -134,18 +134,17 @@ impl Lock {
             Err(Error::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
             read => read?,
         };
-        let damaged = |error| {
-            let hint = format!("restore `{place}` from version control, or delete it and run `drv lock`");
-            document.syntax_error(&error).with_hint(hint)
-        };
+        let restore = format!("restore `{place}` from version control, or delete it and run `drv lock`");
+        let damaged = |error| document.syntax_error(&error).with_hint(&restore);
         let table = toml::de::DeTable::parse(&document.text).map_err(damaged)?;
-        let version = table.get_ref().get("version");
-        if version
-            .is_none_or(|version| version.get_ref().as_integer().is_none_or(|n| n.as_str() != VERSION.to_string()))
-        {
-            let at = document.at(version.map_or(0..0, |version| version.span()));
-            return Err((at.error(format!("this drv reads only locks with `version = {VERSION}`")))
-                .with_hint("use the drv that wrote it, or delete it and run `drv lock`"));
+        let Some(version) = table.get_ref().get("version") else {
+            return Err(document.at(0..0).error("this lock is empty, or has lost its `version`").with_hint(&restore));
+        };
+        if version.get_ref().as_integer().is_none_or(|number| number.as_str() != VERSION.to_string()) {
+            return Err((document
+                .at(version.span())
+                .error(format!("this drv reads only locks with `version = {VERSION}`")))
+            .with_hint("use the drv that wrote it, or delete it and run `drv lock`"));
         }
         Self::deserialize(toml::de::Deserializer::from(table)).map_err(damaged)
     }

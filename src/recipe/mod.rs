@@ -111,6 +111,11 @@ impl Recipes {
         }
     }
 
+    /// Whether `name` is a derivation's name, or the last part of any.
+    pub fn declares(&self, name: &str) -> bool {
+        !self.catalog.matching(name).is_empty()
+    }
+
     /// What `names` reach, with the step of each. No names means all but the internal ones.
     pub fn graph(&self, names: &[String], store: &Store, watch: &Watch) -> Result<(Graph, Vec<Step>)> {
         let targets = self.targets(names)?;

@@ -13,7 +13,6 @@ use nix::sys::sysinfo::sysinfo;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::contents::below;
 use super::folder::{At, Entry, Folder, Kind, Stat, remove_tree};
 use super::index::Row;
 use super::object::Listing;
@@ -120,7 +119,7 @@ impl Copy {
                 (Some(_), None) => (first_absent(&change.path, found), Flaw::Missing),
                 (None, _) => (first_absent(&change.path, listed), Flaw::Stray),
             };
-            flaws.insert(below(&self.path, &path), flaw);
+            flaws.insert(path.under(&self.path), flaw);
         }
         flaws.into_iter().collect()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use fs_err as fs;
 
@@ -45,18 +45,13 @@ impl Contents {
     /// The `nth` inode that holds exactly this file.
     pub fn path(&self, file: &File, nth: usize) -> Option<PathBuf> {
         let (root, paths) = self.places.get(file)?;
-        Some(below(&self.roots[*root], paths.get(nth)?))
+        Some(paths.get(nth)?.under(&self.roots[*root]))
     }
 
     /// Any file with these bytes, whatever its mode.
     pub(super) fn bytes_of(&self, file: &File) -> Option<PathBuf> {
         self.path(file, 0).or_else(|| self.path(&File { executable: !file.executable, ..*file }, 0))
     }
-}
-
-/// `Path::join` would give the root of a single-file object a trailing slash.
-pub(super) fn below(root: &Path, path: &TreePath) -> PathBuf {
-    if path.is_root() { root.into() } else { root.join(path.as_path()) }
 }
 
 impl Source for Contents {

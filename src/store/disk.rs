@@ -1,7 +1,7 @@
 //! The form that stored files take on disk, and the few file operations that the whole store shares.
 
 use std::fs::Permissions;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -14,8 +14,6 @@ pub use super::folder::remove_tree;
 use super::folder::{At, Kind, Stat};
 use crate::tree::{EPOCH, File, Hash, encoding};
 
-/// Large enough to hide the cost of a system call, small enough to stay in a core's cache.
-pub const BUFFER: usize = 256 << 10;
 const DIR_MODE: u32 = 0o555;
 
 /// Names the path in an error from a call that `fs_err` does not wrap.
@@ -51,41 +49,6 @@ pub fn seal_file(file: &std::fs::File, executable: bool) -> io::Result<()> {
 pub fn seal_dir(path: &Path) -> io::Result<()> {
     At::whole(path).set_mode(DIR_MODE)?;
     At::whole(path).set_time()
-}
-
-pub fn with_buffer<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
-    thread_local!(static SPARE: std::cell::Cell<Vec<u8>> = const { std::cell::Cell::new(Vec::new()) });
-    let mut buffer = SPARE.take();
-    buffer.resize(BUFFER, 0);
-    let result = work(&mut buffer);
-    SPARE.set(buffer);
-    result
-}
-
-/// Fills a new file, hashing on the way, and seals it.
-pub fn fill(mut target: fs::File, executable: bool, contents: &mut dyn Read) -> io::Result<File> {
-    let mut hasher = blake3::Hasher::new();
-    with_buffer(|buffer| {
-        loop {
-            // Whole buffers keep BLAKE3 on its wide path and the writes few.
-            let mut filled = 0;
-            while filled < BUFFER {
-                match contents.read(&mut buffer[filled..]) {
-                    Ok(0) => break,
-                    Ok(count) => filled += count,
-                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                    Err(error) => return Err(error),
-                }
-            }
-            hasher.update(&buffer[..filled]);
-            target.write_all(&buffer[..filled])?;
-            if filled < BUFFER {
-                return io::Result::Ok(());
-            }
-        }
-    })?;
-    seal_file(target.file(), executable).map_err(failed("seal", target.path()))?;
-    Ok(File { hash: hasher.finalize().into(), size: hasher.count(), executable })
 }
 
 /// The bytes followed by their checksum, so that a torn or scrambled file is never believed.

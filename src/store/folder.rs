@@ -202,7 +202,9 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         result => return result,
     }
     let levels = descend(path, |dir| Ok(if_present(remove_files(dir, path))?.unwrap_or_default()))?;
-    let remove = |dir: &PathBuf| if_present(fs::remove_dir(dir)).map(drop);
+    // An open directory's blocks are freed when it is closed. Otherwise `rmdir` frees them with the parent locked, and
+    // on a disk that discards at once all other threads wait for that.
+    let remove = |dir: &PathBuf| if_present(inside(dir, |_| fs::remove_dir(dir))).map(drop);
     levels.iter().rev().try_for_each(|level| level.par_iter().with_min_len(BATCH).try_for_each(remove))
 }
 

@@ -2,57 +2,71 @@
 
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use blake3::hazmat::{self, ChainingValue, HasherExt, Mode};
 use fs_err as fs;
+use fs_err::os::unix::fs::FileExt as _;
+use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-use super::disk::{self, BUFFER, failed, with_buffer};
+use super::disk::{self, failed};
+use super::fill::{BUFFER, fill, with_buffer};
 use super::folder::At;
 use crate::tree::{File, Hash};
 use crate::watch::Watch;
 
 /// What one core takes at a time.
 const PIECE: u64 = 8 << 20;
-/// Below this, mapping a file costs more than copying it.
-const WORTH_MAPPING: u64 = 1 << 20;
+/// Below this, mapping a file or sharing its blocks costs more than copying it.
+pub const LARGE_FILE: u64 = 1 << 20;
 
 /// Hashes the first `size` bytes of a user's file. A shorter one is `UnexpectedEof`.
 pub fn hash_file(at: At, size: u64, watch: &Watch) -> io::Result<Hash> {
-    hash(at, size, false, watch)
+    hash(at, size, Way::Read, watch)
 }
 
 /// The same, faster, for a file that only drv writes to. Cutting a mapped file short would kill the process.
 pub fn hash_stored(at: At, size: u64, watch: &Watch) -> io::Result<Hash> {
-    hash(at, size, size >= WORTH_MAPPING, watch)
+    hash(at, size, if size < LARGE_FILE { Way::Read } else { Way::Mapped }, watch)
 }
 
-fn hash(at: At, size: u64, mapped: bool, watch: &Watch) -> io::Result<Hash> {
-    if size == 0 { Ok(Hash::of(b"")) } else { Pieces { at, file: at.open()?, mapped, watch }.hash(size) }
+fn hash(at: At, size: u64, way: Way, watch: &Watch) -> io::Result<Hash> {
+    if size == 0 { Ok(Hash::of(b"")) } else { Pieces { at, file: at.open()?, way, watch }.hash(size) }
 }
 
-/// Fills a new file with the first `size` bytes of another, and seals it. The hash is of what arrived.
+/// Fills a new file with the `size` bytes of another, and seals it. The hash is of what arrived.
 pub fn copy(target: fs::File, executable: bool, origin: At, size: u64, watch: &Watch) -> io::Result<File> {
-    let origin = origin.open()?;
-    if size < WORTH_MAPPING {
-        return disk::fill(target, executable, &mut watch.reader(origin.take(size)));
+    let file = origin.open()?;
+    if size < LARGE_FILE {
+        return fill(target, executable, &mut watch.reader(file.take(size)));
     }
-    // Between two files `io::copy` stays in the kernel, and shares the blocks where the file system can.
-    for offset in (0..size).step_by(PIECE as usize) {
-        watch.check()?;
-        let piece = &mut (&origin).take(PIECE.min(size - offset));
-        watch.advance(io::copy(piece, &mut target.file()).map_err(failed("write", target.path()))?);
-    }
+    // SAFETY: both descriptors are open, and the call takes no pointer.
+    let shares_blocks = unsafe { libc::ioctl(target.as_raw_fd(), libc::FICLONE, file.as_raw_fd()) } == 0;
+    let hash = if shares_blocks {
+        watch.advance(size);
+        hash_stored(At::whole(target.path()), target.metadata()?.len(), watch)?
+    } else {
+        // It only spares each write some accounting.
+        _ = fallocate(&target, FallocateFlags::empty(), 0, size as i64);
+        Pieces { at: origin, file, way: Way::CopiedTo(&target), watch }.hash(size)?
+    };
     disk::seal_file(target.file(), executable).map_err(failed("seal", target.path()))?;
-    Ok(File { hash: hash_stored(At::whole(target.path()), size, watch)?, size, executable })
+    Ok(File { hash, size, executable })
+}
+
+enum Way<'a> {
+    Read,
+    Mapped,
+    CopiedTo(&'a fs::File),
 }
 
 struct Pieces<'a> {
     at: At<'a>,
     file: std::fs::File,
-    mapped: bool,
+    way: Way<'a>,
     watch: &'a Watch,
 }
 
@@ -81,7 +95,7 @@ impl Pieces<'_> {
         self.watch.check()?;
         let mut hasher = blake3::Hasher::new();
         hasher.set_input_offset(start);
-        if self.mapped && self.with_map(start, size, |bytes| _ = hasher.update(bytes)).is_some() {
+        if matches!(self.way, Way::Mapped) && self.with_map(start, size, |bytes| _ = hasher.update(bytes)).is_some() {
             return Ok(hasher);
         }
         with_buffer(|buffer| {
@@ -89,6 +103,10 @@ impl Pieces<'_> {
                 let buffer = &mut buffer[..(size - offset).min(BUFFER as u64) as usize];
                 self.at.to("read", self.file.read_exact_at(buffer, start + offset))?;
                 hasher.update(buffer);
+                if let Way::CopiedTo(target) = self.way {
+                    target.write_all_at(buffer, start + offset)?;
+                    self.watch.advance(buffer.len() as u64);
+                }
             }
             Ok(hasher)
         })

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use fs_err as fs;
 use rayon::prelude::*;
 
-use super::contents::below;
+use super::fill::fill;
 use super::folder::At;
 use super::{Error, Object, Result, Staged, Store, disk, hashing};
 use crate::derivation::Local;
@@ -49,9 +49,9 @@ impl Store {
                 watch.advance(file.size);
                 return Ok(());
             }
-            let origin = below(&root, path);
+            let origin = path.under(&root);
             let copy = staging.create(path, |target| match &local.embedded {
-                Some(contents) => disk::fill(target, file.executable, &mut &contents[nth][..]),
+                Some(contents) => fill(target, file.executable, &mut &contents[nth][..]),
                 None => hashing::copy(target, file.executable, At::whole(&origin), file.size, watch),
             });
             match copy {
@@ -62,7 +62,7 @@ impl Store {
         };
         // The kernel lets one thread write to a file, so the largest start first, each on its own.
         let (mut large, small): (Vec<_>, Vec<_>) =
-            files.iter().enumerate().partition(|(_, (_, file))| file.size >= 1 << 20);
+            files.iter().enumerate().partition(|(_, (_, file))| file.size >= hashing::LARGE_FILE);
         large.sort_by_key(|(_, (_, file))| Reverse(file.size));
         large.into_iter().par_bridge().try_for_each(take)?;
         small.into_par_iter().try_for_each(take)?;

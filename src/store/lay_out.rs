@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::contents::open_checked;
 use super::disk;
+use super::fill::fill;
 use super::folder::{self, At, BATCH};
 use crate::tree::{File, Name, Node, Target, TreePath};
 use crate::watch::Watch;
@@ -93,5 +94,5 @@ fn link(file: &File, origin: &Path, at: At) -> io::Result<()> {
 }
 
 fn copy(file: &File, origin: Option<PathBuf>, at: At) -> io::Result<()> {
-    disk::fill(fs::File::create_new(at.path())?, file.executable, &mut open_checked(origin, file)?).map(drop)
+    fill(fs::File::create_new(at.path())?, file.executable, &mut open_checked(origin, file)?).map(drop)
 }

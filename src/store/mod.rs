@@ -20,6 +20,7 @@ mod check;
 mod contents;
 mod disk;
 mod error;
+mod fill;
 mod folder;
 mod gc;
 mod hashing;

@@ -47,7 +47,12 @@ impl Record {
 impl Store {
     /// All that is known of a key, oldest first, trusted or not.
     pub fn records(&self, key: &Hash) -> Result<Vec<Record>> {
-        self.index.records(key)
+        Ok(self.records_of(&[*key])?.pop().unwrap_or_default())
+    }
+
+    /// The same for each of many keys.
+    pub fn records_of(&self, keys: &[Hash]) -> Result<Vec<Vec<Record>>> {
+        self.index.records_of(keys)
     }
 
     /// The records made under a derivation's name, oldest first.

@@ -8,7 +8,8 @@ use fs_err as fs;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::contents::{below, open_checked};
+use super::contents::open_checked;
+use super::fill::fill;
 use super::folder::BATCH;
 use super::lay_out::{Supply, lay_out};
 use super::{Contents, Object, Result, Scratch, Store, disk, scan};
@@ -60,7 +61,7 @@ impl Staged {
                 && !shared(file)
                 && seen.insert(*file)
             {
-                fresh.push((below(path, at), *file));
+                fresh.push((at.under(path), *file));
             }
         });
         Self { path: path.into(), tree, fresh, _scratch: None }
@@ -83,7 +84,7 @@ impl Staged {
         let mut dirs = Vec::new();
         self.tree.walk(|path, node| {
             if node.as_dir().is_some() && !path.is_root() {
-                dirs.push(below(&self.path, path));
+                dirs.push(path.under(&self.path));
             }
         });
         dirs.par_iter().with_min_len(BATCH).try_for_each(|dir| disk::seal_dir(dir))
@@ -149,7 +150,7 @@ impl Staging<'_> {
 
     /// Runs `create` on the hinted path, or failing that on a new one, which is returned.
     fn place<T>(&self, path: &TreePath, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<(Option<Scratch>, T)> {
-        let target = below(self.root.path(), path);
+        let target = path.under(self.root.path());
         let mut created = create(&target);
         if let (Err(ErrorKind::NotFound), Some(parent)) = (created.as_ref().map_err(io::Error::kind), target.parent()) {
             created = fs::create_dir_all(parent).and_then(|()| create(&target));
@@ -162,17 +163,17 @@ impl Staging<'_> {
         Ok((Some(aside), created))
     }
 
-    pub(super) fn create(&self, path: &TreePath, fill: impl FnOnce(fs::File) -> io::Result<File>) -> io::Result<File> {
+    pub(super) fn create(&self, path: &TreePath, write: impl FnOnce(fs::File) -> io::Result<File>) -> io::Result<File> {
         let filled = self
             .place(path, |target| fs::File::create_new(target))
-            .and_then(|(aside, target)| Ok((aside, fill(target)?)));
+            .and_then(|(aside, target)| Ok((aside, write(target)?)));
         let (aside, file) = filled.inspect_err(|_| self.written.lock().spoiled = true)?;
         self.note(path, aside, file)?;
         Ok(file)
     }
 
     fn note(&self, path: &TreePath, aside: Option<Scratch>, file: File) -> io::Result<()> {
-        let place = || aside.as_ref().map_or_else(|| below(self.root.path(), path), |aside| aside.path().into());
+        let place = || aside.as_ref().map_or_else(|| path.under(self.root.path()), |aside| aside.path().into());
         let mut written = self.written.lock();
         written.by_hash.entry(file.hash).or_insert_with(place);
         match aside {
@@ -199,7 +200,7 @@ impl Staging<'_> {
 
         let mut spare = HashMap::<File, Vec<PathBuf>>::new();
         if !in_place {
-            let placed = written.in_place.iter().map(|(path, file)| (below(self.root.path(), path), *file));
+            let placed = written.in_place.iter().map(|(path, file)| (path.under(self.root.path()), *file));
             for (path, file) in placed.chain(written.aside.iter().map(|(aside, file)| (aside.path().into(), *file))) {
                 spare.entry(file).or_default().push(path);
             }
@@ -224,7 +225,7 @@ impl Sink for Staging<'_> {
     fn write(&self, path: &TreePath, executable: bool, contents: &mut dyn Read) -> io::Result<File> {
         // One byte past the limit is enough to be refused.
         let room = limit::UNPACKED_SIZE.get().saturating_sub(self.written.lock().bytes).saturating_add(1);
-        self.create(path, |target| disk::fill(target, executable, &mut self.watch.stoppable(contents.take(room))))
+        self.create(path, |target| fill(target, executable, &mut self.watch.stoppable(contents.take(room))))
     }
 }
 

@@ -22,6 +22,20 @@ pub trait Source: Sync {
     }
 }
 
+/// Reads until `buffer` is full or the input ends, and says how much came.
+pub fn read_full(input: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match input.read(&mut buffer[filled..]) {
+            Ok(0) => break,
+            Ok(count) => filled += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}
+
 /// Contents held in memory, for testing a format without a store.
 #[cfg(test)]
 #[derive(Default)]

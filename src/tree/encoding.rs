@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    bincode::serde::encode_to_vec(value, config::legacy()).expect("plain data always encodes into memory")
+    // Room for a usual derivation.
+    let mut bytes = Vec::with_capacity(512);
+    bincode::serde::encode_into_std_write(value, &mut bytes, config::legacy()).expect("plain data always encodes");
+    bytes
 }
 
 /// What comes from elsewhere must be decoded into `&str` and `&[u8]`. An owned string is allocated at the length that

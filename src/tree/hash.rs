@@ -61,10 +61,14 @@ impl FromStr for Hash {
     }
 }
 
-/// Hex in JSON and TOML, 32 bare bytes in bincode.
+/// Hex in JSON and TOML, 32 bare bytes in bincode. They go as two integers, since serde takes an array byte by byte.
 impl Serialize for Hash {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() { serializer.collect_str(self) } else { self.0.serialize(serializer) }
+        if serializer.is_human_readable() {
+            return serializer.collect_str(self);
+        }
+        let halves = self.0.as_chunks().0;
+        [halves[0], halves[1]].map(u128::from_le_bytes).serialize(serializer)
     }
 }
 
@@ -73,7 +77,8 @@ impl<'de> Deserialize<'de> for Hash {
         if deserializer.is_human_readable() {
             String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
         } else {
-            Deserialize::deserialize(deserializer).map(Self)
+            let halves = <[u128; 2]>::deserialize(deserializer)?.map(u128::to_le_bytes);
+            Ok(Self(std::array::from_fn(|at| halves.as_flattened()[at])))
         }
     }
 }

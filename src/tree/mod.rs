@@ -13,7 +13,7 @@ mod tests;
 
 #[cfg(test)]
 pub use contents::Memory;
-pub use contents::{Sink, Source};
+pub use contents::{Sink, Source, read_full};
 pub use diff::{Change, diff};
 pub use hash::Hash;
 pub use merge::{Conflict, merge};

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
 use serde::{Serialize, Serializer};
@@ -87,6 +87,11 @@ impl TreePath {
 
     pub fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
+    }
+
+    /// Where it lies in the tree at `root`. `Path::join` would give a tree that is one file a trailing slash.
+    pub fn under(&self, root: &Path) -> PathBuf {
+        if self.is_root() { root.into() } else { root.join(self.as_path()) }
     }
 
     pub fn parts(&self) -> impl DoubleEndedIterator<Item = &[u8]> {

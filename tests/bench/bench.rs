@@ -38,6 +38,7 @@ pub struct Bench {
 
 /// Nix and the floors' tools are Debian's, fetched by drv. They run on their own C library, so any host will do.
 const PEERS: &str = r#"
+    cd "$data"
     cat > peers.toml <<'END'
 toolchain.peers = { suite = "trixie", packages = ["nix-bin", "busybox-static", "bubblewrap", "ninja-build", "b3sum", "zstd"] }
 END
@@ -66,6 +67,10 @@ END
     rm -rf "$data/binaries/share"
     du -sh "$data/binaries" | cut -f1 | sed 's/$/ of binaries/' >&2
 "#;
+
+/// A virtual machine hands idle memory back to its host, and the first write to such a page costs five times the copy.
+/// Without this, chance would decide which side gets those pages.
+const TOUCH_MEMORY: &str = "dd if=/dev/zero of=ballast bs=1M count=1500 status=none; rm ballast";
 
 impl Bench {
     pub fn new(rounds: usize) -> Self {
@@ -122,7 +127,10 @@ impl Bench {
         self.turns += 1;
         let dir = self.job().join(format!("turn-{}", self.turns));
         fs::create_dir(&dir).unwrap();
-        self.run(&dir, &format!("{}\nsync; find /dev/null {} -type f -exec cat {{}} +", side.before, self.warm));
+        self.run(&dir, &format!("{}\nsync", side.before));
+        if !self.warm.is_empty() {
+            self.run(&dir, &format!("find {} -type f -exec cat {{}} +; {TOUCH_MEMORY}", self.warm));
+        }
         let [out, err] = ["out", "err"].map(|name| std::fs::File::create(dir.join(name)).unwrap());
         let start = Instant::now();
         let pid = self.shell(&dir, side.run).stdout(out).stderr(err).spawn().map(|child| child.id()).unwrap();

@@ -92,7 +92,7 @@ pub fn start(bench: &mut Bench) {
         ),
     );
     let realise = "drv realise -f $job --store $job/store";
-    bench.prepare(&format!("rm -f peers.toml; {realise} it 2> log"));
+    bench.prepare(&format!("{realise} it 2> log"));
     let check = "test $(wc -w < result/x) = 30; grep -q \"^$round \" result/x; test $(grep -c ^built err) = 1";
     let (again, new) =
         (format!("{realise} it --set round=$round"), format!("{realise} varies --set set=$round 2> log"));

@@ -51,6 +51,7 @@ fn a_damaged_lock_is_refused_at_its_line_and_left_alone() {
         (HASH, "00", 6, "in the row of `dash`: `00` is not a sha256 hash"),
         ("pool/", "../", 6, "in the row of `dash`"),
         ("version = 1", "version = 2", 1, "use the drv that wrote it"),
+        ("version = 1", "", 1, "has lost its `version`"),
     ] {
         let damaged = lock.replace(old, new);
         s.write("derivations/drv.lock", &damaged);

@@ -69,6 +69,20 @@ fn out_of_bytes_on_tmpfs() {
     survives_being_full(&Disk::new("mount -t tmpfs -o size=16M tmpfs"), BYTES);
 }
 
+#[test]
+#[ignore = "needs root, loop devices and mkfs.xfs"]
+fn a_large_local_file_shares_its_blocks_with_the_store_but_not_its_fate() {
+    let Disk(s) = &Disk::new("truncate -s 300M image; mkfs.xfs -q image; mount -o loop image");
+    s.write("derivations/r.toml", "source.a.path = '../disk/a'");
+    let bytes = noise("large", 20 << 20);
+    s.write("disk/a/large", &bytes);
+    let stored = s.drv("realise a").ok().path().join("large");
+    assert!(sh(s.dir(), "filefrag -v disk/a/large").contains("shared"));
+    sh(s.dir(), "echo edited | dd of=disk/a/large conv=notrunc");
+    assert!(fs_err::read(stored).unwrap() == bytes);
+    s.drv("verify").ok();
+}
+
 /// The disk afterwards is a copy of the image as the kernel has written it so far.
 fn cut_power(Disk(s): &Disk) {
     sh(s.dir(), "cp image after; umount disk; mount -o loop after disk");

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use serde::Serialize;
 
 use super::inputs::{self, Group, Use};
-use super::local::within;
 use super::{Side, Vertex, lines};
 use crate::derivation::Value;
 use crate::store::{Result, Store};
@@ -189,7 +188,7 @@ impl<'a> Walk<'a> {
             return Ok(());
         };
         for tree::Change { path, old, new } in tree::diff(&old, &new) {
-            let what = within(root.clone(), &path).display().to_string();
+            let what = path.under(&root).display().to_string();
             let mut change = Change::new(kind, what, [old, new].map(|node| node.map(super::describe)));
             if let (Some(Node::File(old)), Some(Node::File(new))) = (old, new)
                 && old.hash != new.hash

@@ -40,7 +40,7 @@ impl<'a> Side<'a> {
     /// A small file's bytes, from where it lay if it is still the same, or else from the store.
     pub(super) fn read(self, store: &Store, index: usize, path: &TreePath, file: &File) -> Option<Vec<u8>> {
         let read = |root: PathBuf| {
-            let (path, mut bytes) = (within(root, path), Vec::new());
+            let (path, mut bytes) = (path.under(&root), Vec::new());
             // By now it may be anything, even a pipe.
             path.metadata().ok().filter(|found| found.is_file() && found.len() == file.size)?;
             std::fs::File::open(path).ok()?.take(lines::MOST_BYTES).read_to_end(&mut bytes).ok()?;
@@ -49,9 +49,4 @@ impl<'a> Side<'a> {
         let stored = || Some(store.object(&self.run.traces[index].object?).ok()??.path);
         self.vertex(index).place().and_then(read).or_else(|| read(stored()?))
     }
-}
-
-/// `Path::join` would give a single file's path a trailing slash.
-pub(super) fn within(root: PathBuf, path: &TreePath) -> PathBuf {
-    if path.is_root() { root } else { root.join(path.as_path()) }
 }

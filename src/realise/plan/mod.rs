@@ -95,9 +95,9 @@ impl<'a> Plan<'a> {
         plan
     }
 
-    /// Each must be answered by one `report`.
-    pub fn next_task(&mut self) -> Option<Task> {
-        self.tasks.pop()
+    /// The tasks that have come up since the last call. Each must be answered by one `report`.
+    pub fn take_tasks(&mut self) -> Vec<Task> {
+        mem::take(&mut self.tasks)
     }
 
     /// False once the task's step has been rewound. Whatever is reported of it then is ignored.

@@ -34,7 +34,7 @@ impl Model {
     fn drive(&mut self, plan: &mut Plan, mut pick: impl FnMut(usize) -> usize) -> Vec<usize> {
         let (mut out, mut ran) = (Vec::new(), Vec::new());
         loop {
-            while let Some(task) = plan.next_task() {
+            for task in plan.take_tasks() {
                 let is_here = |input: &Input| self.present.contains(&plan.hash(input.step).unwrap());
                 assert!(task.work != Work::Run || plan.graph[task.step].inputs.iter().all(is_here));
                 out.push(task);

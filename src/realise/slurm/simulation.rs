@@ -48,7 +48,7 @@ impl Stack {
         let (mut plan, mut queue, mut running, mut now) =
             (self.plan(guess), Queue::default(), BTreeMap::new(), Duration::ZERO);
         loop {
-            while let Some(task) = plan.next_task() {
+            for task in plan.take_tasks() {
                 match task.work {
                     Work::Run => queue.push(task, plan.rank(task.step)),
                     Work::LookUp | Work::Obtain => plan.report(&task, Report::Miss),

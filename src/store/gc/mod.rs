@@ -20,7 +20,7 @@ use crate::watch::Watch;
 use survey::Item;
 
 /// Deleting mostly waits for the disk, so it gains from more threads than a small machine has cores.
-const DELETERS: usize = 16;
+const DELETERS: usize = 32;
 
 /// What to spare, besides what the roots hold. The default spares nothing.
 #[derive(Clone, Debug, Default)]

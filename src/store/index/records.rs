@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use rusqlite::types::FromSqlError;
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, TransactionBehavior, params};
 
 use super::Index;
 use crate::store::{Cost, Record, Result};
@@ -29,8 +29,18 @@ pub(super) fn put_record(db: &Connection, record: &Record) -> rusqlite::Result<(
 }
 
 impl Index {
-    pub fn records(&self, key: &Hash) -> Result<Vec<Record>> {
-        self.query("SELECT * FROM record WHERE key = ? ORDER BY rowid", [key], read_record)
+    /// In one transaction, since beginning one costs more than a look-up. So does SQLite's sorter.
+    pub fn records_of(&self, keys: &[Hash]) -> Result<Vec<Vec<Record>>> {
+        let mut db = self.0.lock();
+        let reading = db.transaction_with_behavior(TransactionBehavior::Deferred)?;
+        let mut select = reading.prepare_cached("SELECT *, rowid FROM record WHERE key = ?")?;
+        let found = keys.iter().map(|key| {
+            let rows = select.query_map([key], |row| Ok((row.get::<_, i64>(5)?, read_record(row)?)))?;
+            let mut rows = rows.collect::<rusqlite::Result<Vec<_>>>()?;
+            rows.sort_by_key(|(order, _)| *order);
+            Ok(rows.into_iter().map(|(_, record)| record).collect())
+        });
+        found.collect()
     }
 
     pub fn records_named(&self, name: &str) -> Result<Vec<Record>> {
