@@ -9,7 +9,8 @@ CREATE TABLE object (
     entries INTEGER NOT NULL,
     created INTEGER NOT NULL,
     used    INTEGER NOT NULL,
-    boot    TEXT               -- the boot that wrote it; '' while it is in doubt; NULL once a later one has read it back
+    boot    TEXT,              -- the boot that wrote it; '' while it is in doubt; NULL once a later one has read it back
+    listing BLOB               -- of a tiny object; any other's is a file
 ) STRICT, WITHOUT ROWID;
 
 -- Further store paths of an object, where derivations of several names gave it.

@@ -15,7 +15,6 @@ use serde::Serialize;
 
 use super::folder::{At, Entry, Folder, Kind, Stat, remove_tree};
 use super::index::Row;
-use super::object::Listing;
 use super::{Error, Object, Result, Store, disk, hashing, scan};
 use crate::tree::{self, Hash, Node, TreePath};
 use crate::watch::Watch;
@@ -174,7 +173,7 @@ impl Store {
         let read = |name: String| Ok((name.clone(), Copy::read(self.object_path(&row.hash, &name), seen, watch)?));
         let copies = self.index.names(&row.short())?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
         let is_right = |tree: &Node| Object::hash_of(tree, &row.references) == row.hash;
-        let listed = Listing::read(&self.listing_path(&row.hash))?.map(|listing| listing.tree).filter(is_right);
+        let listed = self.listed(row)?.filter(is_right);
         let listing_agrees = listed.as_ref().is_some_and(|tree| tree.totals() == row.totals);
         let tree = listed.or_else(|| copies.iter().find_map(|(_, copy)| copy.tree.clone().filter(is_right)));
         Ok(Inspection { tree, listing_agrees, copies })
@@ -215,7 +214,9 @@ impl Store {
             remove_tree(&copy.path)?;
         }
         if let Some(tree) = tree.filter(|_| !listing_agrees) {
-            self.write_listing(&row.hash, &row.references, &tree)?;
+            let sound = Row::new(row.hash, row.name.clone(), row.references.clone(), &tree, row.used, &self.boot);
+            self.write_listing(&sound, &tree)?;
+            self.index.set_listing(&sound)?;
         }
         // Some containers make up a boot id, so only the clock shows that what was read came from the disk.
         let booted = disk::now_millis() - sysinfo().map_err(io::Error::from)?.uptime().as_millis() as i64;

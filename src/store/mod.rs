@@ -5,7 +5,7 @@
 //! | `format` | the version of all this, read before anything else is touched |
 //! | `index.sqlite` | what is present; all of it can be rebuilt from the files |
 //! | `objects/HASH-NAME` | the store paths |
-//! | `listings/HASH` | each object's references and listing |
+//! | `listings/HASH` | the references and listing of each object but the tiny ones |
 //! | `records/KEY-HASH` | each record |
 //! | `files/` | a hard link to each distinct file, through which new objects share it |
 //! | `attachments/` | what other layers remember about an object; it goes when the object does |
@@ -28,6 +28,7 @@ pub mod history;
 mod import;
 mod index;
 mod lay_out;
+mod listing;
 mod lock;
 mod mount;
 mod object;

@@ -1,15 +1,14 @@
-//! Objects: finding them, reading their listings, and adding them.
+//! Objects: finding them and adding them.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use bstr::BString;
 use fs_err as fs;
 
 use super::index::Row;
-use super::{Error, Result, Staged, Store, disk, folder};
-use crate::tree::{Hash, Node, Totals, encoding};
+use super::{Result, Staged, Store, disk, folder};
+use crate::tree::{Hash, Node, Totals};
 use crate::watch::Watch;
 
 /// The leading bytes of a hash, which are all that a file's name holds.
@@ -70,10 +69,6 @@ pub(super) fn is_store_path(path: &Path) -> bool {
 impl Store {
     pub(super) fn object_path(&self, hash: &Hash, label: &str) -> PathBuf {
         self.dir.join(format!("objects/{}-{label}", hash.short()))
-    }
-
-    pub(super) fn listing_path(&self, hash: &Hash) -> PathBuf {
-        self.dir.join("listings").join(hash.short())
     }
 
     pub(super) fn attachment_path(&self, hash: &Hash, kind: &str) -> PathBuf {
@@ -141,21 +136,6 @@ impl Store {
         Ok(Some(closure))
     }
 
-    /// An object's tree.
-    pub fn listing(&self, hash: &Hash) -> Result<Node> {
-        let path = self.listing_path(hash);
-        match Listing::read(&path)? {
-            Some(listing) => Ok(listing.tree),
-            None if self.has(hash)? => Err(Error::Damaged(path)),
-            None => Err(Error::Absent(hash.short())),
-        }
-    }
-
-    /// Nobody reads a listing before its row exists, so it needs no rename.
-    pub(super) fn write_listing(&self, hash: &Hash, references: &[Hash], tree: &Node) -> io::Result<()> {
-        fs::write(self.listing_path(hash), disk::checksummed(&(hash, references, BString::from(tree.to_listing()))))
-    }
-
     /// Makes what was staged an object. If the store has it already, that one is returned, whatever its name.
     pub fn commit(&self, staged: Staged, name: &str, references: &[Hash]) -> Result<Object> {
         let references = sorted(references);
@@ -165,11 +145,10 @@ impl Store {
         if let Some(row) = self.vet(&hash)? {
             return Ok(self.put_to_use(row));
         }
-        let (name, totals) = (label(name), staged.tree().totals());
-        let path = self.object_path(&hash, &name);
-        let row = Row { hash, name, references, totals, used: disk::now_millis(), boot: Some(self.boot.clone()) };
+        let row = Row::new(hash, label(name), references, staged.tree(), disk::now_millis(), &self.boot);
+        let path = self.object_path(&hash, &row.name);
         let add = || {
-            self.write_listing(&hash, &row.references, staged.tree())?;
+            self.write_listing(&row, staged.tree())?;
             self.publish(&staged, &path)?;
             self.index.add_object(&row)
         };
@@ -239,25 +218,5 @@ impl Store {
             }
         }
         Ok(hashes)
-    }
-}
-
-/// What a listing file says. Its checksum vouches for it, which costs far less than hashing the tree again.
-pub(super) struct Listing {
-    pub hash: Hash,
-    pub references: Vec<Hash>,
-    pub tree: Node,
-}
-
-impl Listing {
-    /// `None` if the file is missing, or is not the listing that its name promises. One that is only past a limit is
-    /// an error, since it must not pass for damage.
-    pub fn read(path: &Path) -> Result<Option<Self>> {
-        let bytes = disk::if_present(fs::read(path))?.unwrap_or_default();
-        let decoded = disk::checked(&bytes).and_then(|body| encoding::decode::<(Hash, Vec<Hash>, &[u8])>(body).ok());
-        match decoded.filter(|(hash, ..)| split_name(path) == Some((short(hash), ""))) {
-            Some((hash, references, tree)) => Ok(Some(Self { hash, references, tree: Node::from_listing(tree)? })),
-            None => Ok(None),
-        }
     }
 }

@@ -8,8 +8,9 @@ use rayon::prelude::*;
 use super::check::IN_DOUBT;
 use super::folder::{At, paths_in};
 use super::index::{Index, Row, Survivors};
+use super::listing::Listing;
 use super::lock::{Fixed, Lock};
-use super::object::{Listing, Short, split_name};
+use super::object::{Short, split_name};
 use super::{Error, Record, Result, Store, disk};
 
 pub(super) fn survivors(store: &Path) -> Result<Survivors> {
@@ -33,13 +34,14 @@ fn labels_on_disk(store: &Path) -> Result<HashMap<Short, Vec<String>>> {
 
 /// Whether its files are whole is left to its first use.
 fn object_on_disk(store: &Path, short: &Short, mut labels: Vec<String>) -> Result<Option<(Row, Vec<String>)>> {
-    let path = store.join("listings").join(data_encoding::BASE32_DNSSEC.encode(short));
+    let hash = data_encoding::BASE32_DNSSEC.encode(short);
+    let path = |label: &String| store.join(format!("objects/{hash}-{label}"));
+    let listing = Listing::read(&store.join("listings").join(&hash))?
+        .or_else(|| labels.iter().find_map(|label| Listing::of_object(&path(label), short)));
     labels.sort();
-    let (Some(Listing { hash, references, tree }), Some(name)) = (Listing::read(&path)?, labels.pop()) else {
-        return Ok(None);
-    };
-    let row = Row { hash, name, references, totals: tree.totals(), used: written(&path), boot: Some(IN_DOUBT.into()) };
-    Ok(Some((row, labels)))
+    let (Some(Listing { hash, references, tree }), Some(name)) = (listing, labels.pop()) else { return Ok(None) };
+    let added = At::whole(&path(&name)).stat().map_or(0, |stat| stat.changed / 1_000_000);
+    Ok(Some((Row::new(hash, name, references, &tree, added, IN_DOUBT), labels)))
 }
 
 fn records_on_disk(store: &Path) -> Result<Vec<Record>> {
@@ -83,8 +85,9 @@ impl Store {
                 (known.name == row.name || labels.contains(&known.name))
                     && (known.references, known.totals) == (row.references.clone(), row.totals)
             };
-            // A collection may have come in between.
-            if !self.index.object(&row.hash)?.is_some_and(agrees) && self.listing_path(&row.hash).exists() {
+            // It may have been set aside in between.
+            let is_there = self.object_path(&row.hash, &row.name).symlink_metadata().is_ok();
+            if is_there && !self.index.object(&row.hash)?.is_some_and(agrees) {
                 self.index.restore(&Survivors { objects: vec![(row, labels)], records: Vec::new() })?;
                 mended += 1;
             }

@@ -16,9 +16,10 @@ use fs_err as fs;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::listing::Listing;
 use super::lock::{Fixed, Lock};
 use super::mount::View;
-use super::object::{Listing, is_store_path};
+use super::object::is_store_path;
 use super::usage::Footprint;
 use super::{Error, Object, Result, Store, disk, folder, remove_tree, run};
 use crate::tree::Hash;

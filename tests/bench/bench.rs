@@ -119,7 +119,10 @@ impl Bench {
     /// Nothing is removed between rounds, since a file system is slower for a while after many deletions.
     pub fn clear(&mut self) {
         self.warm = "";
-        self.run(&self.dir, "chmod -R u+w job; rm -rf job; mkdir job; sync");
+        self.run(
+            &self.dir,
+            "chmod -R u+w job; find job -type f -print0 | xargs -0 -r -P 16 rm; rm -rf job; mkdir job; sync",
+        );
     }
 
     /// Seconds, and the peak memory of the largest process.

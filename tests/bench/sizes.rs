@@ -54,9 +54,11 @@ pub fn checkout(bench: &mut Bench) {
     write_sources(bench, "tree", 200_000);
     bench.write("it.toml", "source.it.path = 'tree'");
     let realise = "drv realise -f $job/it.toml it --store $job/store --json -o $job/result";
+    // `git status` reads no blob, and writing them would take minutes.
     bench.prepare(&format!(
-        "git init -q tree; git -C tree -c core.compression=0 -c core.bigFileThreshold=1 add .
-        git -C tree -c user.name=bench -c user.email=bench@example.org -c gc.auto=0 commit -qm all; {realise} 2> log"
+        "git init -q tree; cd tree; git ls-files -o | git update-index --add --info-only --stdin
+        git update-ref HEAD $(git -c user.name=bench -c user.email=bench@example.org commit-tree -m all $(git write-tree --missing-ok))
+        cd ..; {realise} 2> log"
     ));
     bench.compare(
         "an unchanged checkout of 200,000 files",

@@ -68,7 +68,7 @@ fn without_the_recipes_a_cache_repairs_and_without_that_it_is_set_aside() {
 fn what_lost_no_bytes_is_mended_where_it_lies() {
     let s = Space::new().unprivileged();
     sources(&s, &["a"]);
-    for name in ["x", "y", "sub/z"] {
+    for name in ["w", "x", "y", "sub/z"] {
         s.write(format!("sources/a/{name}"), name);
     }
     let path = s.drv("realise a").ok().path();
@@ -86,6 +86,29 @@ fn what_lost_no_bytes_is_mended_where_it_lies() {
     s.drv("verify --repair").ok();
     assert_eq!(state(), before);
     s.drv("verify").ok();
+}
+
+#[test]
+fn a_tiny_object_is_listed_in_the_index_alone_and_outlives_it() {
+    let s = Space::new();
+    sources(&s, &["a"]);
+    s.write("sources/a/x", "x");
+    let path = s.drv("realise a").ok().path();
+    assert!(entries(&s, "listings").is_empty());
+
+    let index = rusqlite::Connection::open(s.store().join("index.sqlite")).unwrap();
+    index.execute("UPDATE object SET listing = x'00'", []).unwrap();
+    drop(index);
+    assert_eq!(s.drv("verify --json").fails().json()["damage"][0]["flaw"], "bookkeeping");
+    s.drv("verify --repair").ok();
+    s.drv("verify").ok();
+
+    sh(s.store(), "rm index.sqlite*");
+    assert_eq!(s.drv("realise a --json").ok().built(), [""; 0]);
+    sh(&path, "chmod u+w x; echo edited > x; rm ../../index.sqlite*");
+    assert_eq!(s.drv("realise a --json").ok().built(), ["a"]);
+    assert_eq!(s.read("result/x"), "x");
+    assert_sound_and_collectable(&s);
 }
 
 #[test]

@@ -48,10 +48,12 @@ impl Stack {
         let (mut plan, mut queue, mut running, mut now) =
             (self.plan(guess), Queue::default(), BTreeMap::new(), Duration::ZERO);
         loop {
-            for task in plan.take_tasks() {
-                match task.work {
-                    Work::Run => queue.push(task, plan.rank(task.step)),
-                    Work::LookUp | Work::Obtain => plan.report(&task, Report::Miss),
+            while let tasks @ [_, ..] = &plan.take_tasks()[..] {
+                for task in tasks {
+                    match task.work {
+                        Work::Run => queue.push(*task, plan.rank(task.step)),
+                        Work::LookUp | Work::Obtain => plan.report(task, Report::Miss),
+                    }
                 }
             }
             while running.len() < nodes

@@ -15,6 +15,7 @@ pub struct Row {
     pub totals: Totals,
     pub used: i64,
     pub boot: Option<String>,
+    pub listing: Option<Vec<u8>>,
 }
 
 impl Row {
@@ -28,14 +29,16 @@ impl Row {
             totals: Totals { entries: count("entries")?, bytes: count("size")? },
             used: row.get("used")?,
             boot: row.get("boot")?,
+            listing: row.get("listing")?,
         })
     }
 
     pub(super) fn insert(&self, db: &Connection) -> rusqlite::Result<()> {
         let references: Vec<u8> = self.references.iter().flat_map(|hash| hash.0).collect();
         let Totals { entries, bytes } = self.totals;
-        let values = params![self.hash, self.name, references, bytes as i64, entries as i64, self.used, self.boot];
-        db.prepare_cached("INSERT INTO object VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7)")?.execute(values).map(drop)
+        let values =
+            params![self.hash, self.name, references, bytes as i64, entries as i64, self.used, self.boot, self.listing];
+        db.prepare_cached("INSERT INTO object VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7, ?8)")?.execute(values).map(drop)
     }
 }
 
@@ -68,6 +71,10 @@ impl Index {
 
     pub fn set_boot(&self, hash: &Hash, boot: Option<&str>) -> Result<()> {
         self.execute("UPDATE object SET boot = ? WHERE hash = ?", params![boot, hash])
+    }
+
+    pub fn set_listing(&self, row: &Row) -> Result<()> {
+        self.execute("UPDATE object SET listing = ? WHERE hash = ?", params![row.listing, row.hash])
     }
 
     /// The labels of all the object's store paths, its own first. None if it is not registered.
