@@ -22,13 +22,12 @@ pub fn package(bench: &mut Bench) {
         let export = side("drv export $job/result --store $job/store --format tar.zst -o it.tar.zst", reads_back);
         let tar = side("tar -cf - -C $job tree | zstd -q -T0 -o it.tar.zst", reads_back);
         bench.compare("export it", export, None, Some(("tar, zstd -T0", tar)));
-        let hash = side("b3sum $job/tree/* $job/it.tar.zst", "test $(wc -l < out) -gt 10");
-        bench.compare(
-            "verify it",
-            side("drv verify --store $job/store", "grep -q GiB out err"),
-            None,
-            Some(("b3sum", hash)),
-        );
+        // Memory does not hold both sides' inputs, so each reads its own first.
+        let [stored, plain] =
+            ["$job/store/objects", "$job/tree $job/it.tar.zst"].map(|it| format!("find {it} -type f -exec cat {{}} +"));
+        let verify = side("drv verify --store $job/store", "grep -q GiB out err").after(&stored);
+        let hash = side("b3sum $job/tree/* $job/it.tar.zst", "test $(wc -l < out) -gt 10").after(&plain);
+        bench.compare("verify it", verify, None, Some(("b3sum", hash)));
         bench.clear();
     }
     bench.rounds = rounds;
@@ -100,7 +99,13 @@ pub fn start(bench: &mut Bench) {
         (format!("{realise} it --set round=$round"), format!("{realise} varies --set set=$round 2> log"));
     bench.compare("a build on a 1.7 GB toolchain and 30 dependencies", side(&again, check), None, None);
     let first = format!("{again} --set set=$round");
-    bench.compare("the same, merging their 5,800 files first", side(&first, check).after(&new), None, None);
+    let link = side("cp -al $job/store/objects/*-d[1-9] $job/store/objects/*-d?? .", "test $(ls -d *-d* | wc -l) = 29");
+    bench.compare(
+        "the same, merging their 5,800 files first",
+        side(&first, check).after(&new),
+        None,
+        Some(("cp -al", link)),
+    );
 }
 
 pub fn diff(bench: &mut Bench) {
