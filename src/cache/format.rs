@@ -5,14 +5,13 @@ use std::io::{Read, Write};
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use data_encoding::BASE32_DNSSEC;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Error, PublicKey, Result};
 use crate::limit;
 use crate::store::{Record, Signature, label};
-use crate::tree::{Hash, encoding};
+use crate::tree::{Hash, Short, encoding};
 
 pub const ROOT: &str = "v1/";
 pub const RECORDS: &str = "v1/records/";
@@ -43,15 +42,8 @@ pub fn is_key(key: &str) -> bool {
         || [OBJECTS, PACKS, SIMILAR, TEMPORARY].iter().any(|dir| key.strip_prefix(dir).is_some_and(is_name))
 }
 
-/// What a store path's `HASH` stands for.
-pub type Short = [u8; 20];
-
-pub fn short(hash: &Hash) -> Short {
-    std::array::from_fn(|index| hash.0[index])
-}
-
 pub fn object_key(short: &Short) -> String {
-    format!("{OBJECTS}{}", BASE32_DNSSEC.encode(short))
+    format!("{OBJECTS}{short}")
 }
 
 pub fn record_key(key: &Hash, signer: &PublicKey) -> String {
@@ -210,7 +202,7 @@ impl Manifest {
     }
 
     pub fn key(&self) -> String {
-        object_key(&short(&self.hash()))
+        object_key(&self.hash().leading())
     }
 
     pub fn placed(&self) -> impl Iterator<Item = &Placed> {

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 
 use super::ahead::{REQUESTS, each};
 use super::backend::{self, Backend, Role};
-use super::format::{self, Manifest, Short};
+use super::format::{self, Manifest};
 use super::{Error, PublicKey, Result, nearby};
 use crate::http::{self, Client};
 use crate::store::Record;
-use crate::tree::Hash;
+use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
 /// How many damaged files of one cache are told of.
@@ -100,7 +100,7 @@ impl Cache {
 
     /// Makes an object a miss from now on.
     pub fn forget(&self, object: &Hash) {
-        self.manifests.lock().insert(format::short(object), None);
+        self.manifests.lock().insert(object.leading(), None);
     }
 
     /// Read at the first miss. Every cache that was pushed to has this file, so if it too is refused, all is.
@@ -200,7 +200,7 @@ impl Caches {
     }
 
     pub fn object(&self, hash: &Hash) -> Option<Remote> {
-        let manifest = self.manifest(&format::short(hash)).filter(|manifest| manifest.hash() == *hash)?;
+        let manifest = self.manifest(&hash.leading()).filter(|manifest| manifest.hash() == *hash)?;
         Some(Remote { references: manifest.references.clone(), download_size: manifest.download_size() })
     }
 

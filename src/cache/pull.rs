@@ -70,7 +70,7 @@ impl Caches {
         let (mut absent, mut next) = (HashMap::new(), vec![*hash]);
         while !next.is_empty() {
             let found = each(REQUESTS, &next, |hash| {
-                Ok(store.object(hash)?.is_none().then(|| (*hash, self.manifest(&format::short(hash)))))
+                Ok(store.object(hash)?.is_none().then(|| (*hash, self.manifest(&hash.leading()))))
             })?;
             let mut references = Vec::new();
             for (hash, manifest) in found.into_iter().flatten() {
@@ -99,7 +99,7 @@ impl Caches {
     }
 
     fn pull_from(&self, cache: &Cache, pull: &Pull) -> Result<Option<Object>> {
-        let manifest = cache.manifest(&format::short(&pull.hash));
+        let manifest = cache.manifest(&pull.hash.leading());
         let Some(mut manifest) = manifest.filter(|manifest| manifest.hash() == pull.hash) else { return Ok(None) };
         let _alone = (manifest.download_size() > LARGE).then(|| self.large.lock());
         cache.attempt(|backend| {

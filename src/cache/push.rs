@@ -170,7 +170,7 @@ impl Push<'_> {
     }
 
     fn manifest(&self, object: &Hash) -> Result<Option<Dated<Manifest>>> {
-        unless_damaged(self.cache.manifest(&format::object_key(&format::short(object)), self.watch))
+        unless_damaged(self.cache.manifest(&format::object_key(&object.leading()), self.watch))
     }
 
     /// Notes where the manifests' wanted chunks lie, for those in sound packs.

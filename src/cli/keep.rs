@@ -80,7 +80,7 @@ fn choose<'a>(roots: &'a [Root], text: &str) -> Result<Vec<&'a Root>> {
     let (keeps, links) = ([RootKind::Keep], [RootKind::Link, RootKind::Unseen]);
     let (short, link) = (store_path(text).map(|(short, _)| short), link_path(Path::new(text)));
     let exact = those(&keeps, &|root| root.name == text)
-        .or_else(|| those(&keeps, &|root| short.is_some_and(|short| root.needs().any(|it| it.0.starts_with(&short)))))
+        .or_else(|| those(&keeps, &|root| short.is_some_and(|short| root.needs().any(|it| it.leading() == short))))
         .or_else(|| those(&links, &|root| root.name == text || Some(&root.name) == link.as_ref()));
     if let Some(found) = exact {
         return Ok(found);

@@ -10,7 +10,7 @@ use crate::realise::{How, Outcome, Realiser, explain};
 use crate::recipe::{Recipes, Unlocked};
 use crate::store::{Contents, Object};
 use crate::text::counted;
-use crate::tree::{Hash, Source};
+use crate::tree::{Hash, Short, Source};
 use crate::watch::Watch;
 
 /// What some names came to.
@@ -25,7 +25,7 @@ pub struct Realised {
 }
 
 /// The two parts of `HASH-NAME`.
-pub type StoreName = ([u8; 20], String);
+pub type StoreName = (Short, String);
 
 /// Those of a store path, of its last part, or of what a symlink leads to.
 pub fn store_path(text: &str) -> Option<StoreName> {

@@ -171,7 +171,7 @@ struct Inspection {
 impl Store {
     fn inspect(&self, row: &Row, seen: &Seen, watch: &Watch) -> Result<Inspection> {
         let read = |name: String| Ok((name.clone(), Copy::read(self.object_path(&row.hash, &name), seen, watch)?));
-        let copies = self.index.names(&row.short())?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        let copies = self.index.names(&row.hash.leading())?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
         let is_right = |tree: &Node| Object::hash_of(tree, &row.references) == row.hash;
         let listed = self.listed(row)?.filter(is_right);
         let listing_agrees = listed.as_ref().is_some_and(|tree| tree.totals() == row.totals);

@@ -11,9 +11,9 @@ use bstr::BString;
 use fs_err as fs;
 
 use super::index::Row;
-use super::object::{Short, short, split_name};
+use super::object::split_name;
 use super::{Error, Object, Result, Store, disk, scan};
-use crate::tree::{Hash, Node, Totals, encoding};
+use crate::tree::{Hash, Node, Short, Totals, encoding};
 use crate::watch::Watch;
 
 const TINY: Totals = Totals { entries: 4, bytes: 4096 };
@@ -30,7 +30,7 @@ impl Listing {
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let bytes = disk::if_present(fs::read(path))?.unwrap_or_default();
         let decoded = disk::checked(&bytes).and_then(|body| encoding::decode::<(Hash, Vec<Hash>, &[u8])>(body).ok());
-        match decoded.filter(|(hash, ..)| split_name(path) == Some((short(hash), ""))) {
+        match decoded.filter(|(hash, ..)| split_name(path) == Some((hash.leading(), ""))) {
             Some((hash, references, tree)) => Ok(Some(Self { hash, references, tree: Node::from_listing(tree)? })),
             None => Ok(None),
         }
@@ -40,7 +40,7 @@ impl Listing {
     pub fn of_object(path: &Path, promised: &Short) -> Option<Self> {
         let tree = scan::exactly(path, &Watch::default()).ok()?;
         let hash = Object::hash_of(&tree, &[]);
-        (short(&hash) == *promised).then_some(Self { hash, references: Vec::new(), tree })
+        (hash.leading() == *promised).then_some(Self { hash, references: Vec::new(), tree })
     }
 }
 

@@ -11,9 +11,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use super::object::{Short, short};
 use super::{Result, Store, disk};
-use crate::tree::Hash;
+use crate::tree::{Hash, Short};
 use crate::watch::{TICK, Watch};
 
 /// The bytes that stand for no hash.
@@ -107,7 +106,7 @@ impl Store {
 
     /// `None` while that derivation runs.
     pub(super) fn try_lock_key(&self, key: &Short) -> Result<Option<Lock>> {
-        Ok(Lock::try_take(&self.dir, byte_of(KEYS, key))?)
+        Ok(Lock::try_take(&self.dir, byte_of(KEYS, &key.0))?)
     }
 
     pub(super) fn lock_collector(&self, watch: &Watch) -> Result<Lock> {
@@ -116,10 +115,10 @@ impl Store {
 
     /// Held while an object or a record is added, checked or removed.
     pub(super) fn lock_entry(&self, hash: &Hash) -> Result<Lock> {
-        self.lock_short(&short(hash))
+        self.lock_short(&hash.leading())
     }
 
     pub(super) fn lock_short(&self, hash: &Short) -> Result<Lock> {
-        Ok(Lock::take(&self.dir, byte_of(ENTRIES, hash), libc::F_WRLCK)?)
+        Ok(Lock::take(&self.dir, byte_of(ENTRIES, &hash.0), libc::F_WRLCK)?)
     }
 }

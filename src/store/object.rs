@@ -8,15 +8,8 @@ use fs_err as fs;
 
 use super::index::Row;
 use super::{Result, Staged, Store, disk, folder};
-use crate::tree::{Hash, Node, Totals};
+use crate::tree::{Hash, Node, Short, Totals};
 use crate::watch::Watch;
-
-/// The leading bytes of a hash, which are all that a file's name holds.
-pub(super) type Short = [u8; 20];
-
-pub(super) fn short(hash: &Hash) -> Short {
-    std::array::from_fn(|at| hash.0[at])
-}
 
 /// An object that is in the store, and stays there while this process lives.
 #[derive(Clone, Debug)]
@@ -93,8 +86,8 @@ impl Store {
     }
 
     /// The object whose store path has this `HASH`.
-    pub fn find(&self, short: &[u8; 20]) -> Result<Option<Hash>> {
-        self.index.object_starting(short)
+    pub fn find(&self, short: &Short) -> Result<Option<Hash>> {
+        self.index.object_starting(&short.0)
     }
 
     /// Leases an object and returns it, if it is present and has survived any power cut.
@@ -184,7 +177,7 @@ impl Store {
         let name = label(name);
         let labelled = Object { path: self.object_path(&object.hash, &name), name, ..object.clone() };
         let is_there = || -> Result<bool> {
-            Ok(self.index.names(&short(&object.hash))?.contains(&labelled.name)
+            Ok(self.index.names(&object.hash.leading())?.contains(&labelled.name)
                 && labelled.path.symlink_metadata().is_ok())
         };
         if labelled.name != object.name && !is_there()? {

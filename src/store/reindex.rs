@@ -10,8 +10,9 @@ use super::folder::{At, paths_in};
 use super::index::{Index, Row, Survivors};
 use super::listing::Listing;
 use super::lock::{Fixed, Lock};
-use super::object::{Short, split_name};
+use super::object::split_name;
 use super::{Error, Record, Result, Store, disk};
+use crate::tree::Short;
 
 pub(super) fn survivors(store: &Path) -> Result<Survivors> {
     let labels = labels_on_disk(store)?;
@@ -34,7 +35,7 @@ fn labels_on_disk(store: &Path) -> Result<HashMap<Short, Vec<String>>> {
 
 /// Whether its files are whole is left to its first use.
 fn object_on_disk(store: &Path, short: &Short, mut labels: Vec<String>) -> Result<Option<(Row, Vec<String>)>> {
-    let hash = data_encoding::BASE32_DNSSEC.encode(short);
+    let hash = short.to_string();
     let path = |label: &String| store.join(format!("objects/{hash}-{label}"));
     let listing = Listing::read(&store.join("listings").join(&hash))?
         .or_else(|| labels.iter().find_map(|label| Listing::of_object(&path(label), short)));

@@ -262,7 +262,7 @@ impl Store {
                 .for_each(|hash| claim(&mut objects, hash, Some(nth)));
         }
         let measure = |(hash, owner): (Hash, Option<usize>)| {
-            let names = self.index.names(&super::object::short(&hash))?;
+            let names = self.index.names(&hash.leading())?;
             let paths: Vec<_> =
                 names.iter().map(|name| self.object_path(&hash, name)).chain([self.listing_path(&hash)]).collect();
             Ok((owner, Footprint::of(&paths, watch)?))

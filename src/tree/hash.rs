@@ -23,14 +23,28 @@ impl Hash {
         Self(blake3::derive_key(tag, &encoding::encode(value)))
     }
 
-    /// The first 160 bits in lower-case base 32 (RFC 4648's "extended hex" alphabet): a store path's `HASH`.
-    pub fn short(&self) -> String {
-        BASE32_DNSSEC.encode(&self.0[..20])
+    pub fn leading(&self) -> Short {
+        Short(std::array::from_fn(|at| self.0[at]))
     }
 
-    /// The leading bytes that a store path's `HASH` stands for.
-    pub fn parse_short(text: &str) -> Option<[u8; 20]> {
-        BASE32_DNSSEC.decode(text.as_bytes()).ok()?.try_into().ok()
+    /// A store path's `HASH`.
+    pub fn short(&self) -> String {
+        self.leading().to_string()
+    }
+
+    pub fn parse_short(text: &str) -> Option<Short> {
+        BASE32_DNSSEC.decode(text.as_bytes()).ok()?.try_into().ok().map(Short)
+    }
+}
+
+/// A hash's first 160 bits, which are all that a file's name holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Short(pub [u8; 20]);
+
+/// Lower-case base 32, in RFC 4648's "extended hex" alphabet.
+impl fmt::Display for Short {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        BASE32_DNSSEC.encode_write(&self.0, f)
     }
 }
 

@@ -15,7 +15,7 @@ mod tests;
 pub use contents::Memory;
 pub use contents::{Sink, Source, read_full};
 pub use diff::{Change, diff};
-pub use hash::Hash;
+pub use hash::{Hash, Short};
 pub use merge::{Conflict, merge};
 pub use node::{Dir, File, Node, Target, Totals};
 pub use path::{Name, TreePath};

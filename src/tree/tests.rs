@@ -20,7 +20,7 @@ fn hashes_are_the_known_ones() {
     let abc = Hash::of(b"abc");
     assert_eq!(abc.to_string(), "6437b3ac38465133ffb63b75273a8db548c558465d79db03fd359c6cd5bd9d85");
     assert_eq!(abc.short(), "cgrr7b1o8p8j7vtm7dqieekdml4cam26");
-    assert_eq!(Hash::parse_short(&abc.short()).unwrap(), abc.0[..20]);
+    assert_eq!(Hash::parse_short(&abc.short()).unwrap().0, abc.0[..20]);
     assert_eq!(format!(" {abc}\r\n").to_uppercase().parse::<Hash>().unwrap(), abc);
     for (at, hash) in [
         ("text", "c4ceb8d7d5ac4aab27ec01e9f99e292b757f7daa0886574e7d99bc021b9af52c"),
@@ -196,7 +196,7 @@ fn fuzz_listings_paths_and_hashes() {
             assert_eq!(hash.to_string(), long.trim().to_lowercase());
         }
         if let Some(start) = Hash::parse_short(&short) {
-            assert_eq!(Hash([&start[..], &[0; 12]].concat().try_into().unwrap()).short(), short.to_lowercase());
+            assert_eq!(Hash([&start.0[..], &[0; 12]].concat().try_into().unwrap()).short(), short.to_lowercase());
         }
     });
 }

@@ -35,6 +35,6 @@ fn delete(fence: &Raised, keys: &[impl AsRef<str> + Sync]) -> Result<()> {
 /// An object goes before its references, so that no closure is ever left with a hole.
 fn delete_objects<'a>(fence: &Raised, objects: impl Iterator<Item = &'a inventory::Held>) -> Result<()> {
     let layers = format::layers(&objects.map(|object| (object.hash, object.references.as_slice())).collect());
-    let keys = |layer: &[Hash]| Vec::from_iter(layer.iter().map(|hash| format::object_key(&format::short(hash))));
+    let keys = |layer: &[Hash]| Vec::from_iter(layer.iter().map(|hash| format::object_key(&hash.leading())));
     layers.iter().rev().try_for_each(|layer| delete(fence, &keys(layer)))
 }

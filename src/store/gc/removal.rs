@@ -14,10 +14,10 @@ use rayon::prelude::*;
 use super::survey::{Guard, Item};
 use super::{GarbageKind, Policy};
 use crate::store::lock::{Fixed, Lock};
-use crate::store::object::{Short, short, split_name};
+use crate::store::object::split_name;
 use crate::store::roots::References;
 use crate::store::{Result, RootKind, Store, remove_tree, run};
-use crate::tree::Hash;
+use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
 impl Store {
@@ -88,7 +88,7 @@ impl Store {
         let remove = |paths: &[PathBuf]| Ok(paths.iter().try_for_each(|path| remove_tree(path)).map(|()| true)?);
         match &item.guard {
             Guard::None | Guard::Root => remove(&item.paths),
-            Guard::Object(hash) => self.remove_unregistered(&short(hash), &item.paths),
+            Guard::Object(hash) => self.remove_unregistered(&hash.leading(), &item.paths),
             Guard::Unregistered(hash) => self.remove_unregistered(hash, &item.paths),
             Guard::Log(key) => match self.try_lock_key(key)? {
                 Some(_idle) if !self.index.has_product(key)? => remove(&item.paths),

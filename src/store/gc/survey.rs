@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use super::{GarbageKind, Policy};
 use crate::store::folder::{At, paths_in};
-use crate::store::object::{Short, short, split_name};
+use crate::store::object::split_name;
 use crate::store::roots::References;
 use crate::store::{Result, Root, RootKind, Store, disk, run};
-use crate::tree::Hash;
+use crate::tree::{Hash, Short};
 
 /// What is removed as one.
 pub struct Item {
@@ -97,17 +97,18 @@ impl Store {
         let (mut items, mut leftovers, objects) = (Vec::new(), Vec::new(), self.dir.join("objects"));
         for row in rows {
             let (shown, mut paths) =
-                (self.object_path(&row.hash, &row.name), files.remove(&row.short()).unwrap_or_default());
+                (self.object_path(&row.hash, &row.name), files.remove(&row.hash.leading()).unwrap_or_default());
             let unlisted =
                 paths.extract_if(.., |path| *path != shown && path.starts_with(&objects) && !labelled.contains(path));
-            leftovers
-                .extend(unlisted.map(|path| Item::at(GarbageKind::Leftover, Guard::Unregistered(row.short()), path)));
+            leftovers.extend(
+                unlisted.map(|path| Item::at(GarbageKind::Leftover, Guard::Unregistered(row.hash.leading()), path)),
+            );
             let needs = row.references.iter().filter_map(|hash| by_hash.get(hash).copied()).collect();
             let (kind, guard, spared) = (GarbageKind::Object, Guard::Object(row.hash), held.contains(&row.hash));
             items.push(Item { kind, guard, shown, paths, used: row.used, spared, needs });
         }
         // What is held but has no row is either being added, or waits for `verify --repair`.
-        held.iter().for_each(|hash| _ = files.remove(&short(hash)));
+        held.iter().for_each(|hash| _ = files.remove(&hash.leading()));
         for (short, paths) in files {
             let shown = paths.last().cloned().unwrap_or_default();
             items.push(Item { paths, ..Item::at(GarbageKind::Leftover, Guard::Unregistered(short), shown) });
@@ -126,7 +127,7 @@ impl Store {
             }
         }
         for (key, object) in if logs.is_empty() { Vec::new() } else { self.index.products()? } {
-            if let (Some(&log), Some(&object)) = (logs.get(&short(&key)), objects.get(&object)) {
+            if let (Some(&log), Some(&object)) = (logs.get(&key.leading()), objects.get(&object)) {
                 items[object].needs.push(log);
             }
         }

@@ -3,9 +3,8 @@
 use rusqlite::{Connection, params};
 
 use super::Index;
-use crate::store::object::Short;
 use crate::store::{Result, disk};
-use crate::tree::{Hash, Totals};
+use crate::tree::{Hash, Short, Totals};
 
 #[derive(Clone)]
 pub struct Row {
@@ -44,7 +43,7 @@ impl Row {
 
 /// The least and the greatest hash that start so.
 pub(super) fn span(short: &Short) -> [Hash; 2] {
-    [0, 0xff].map(|filler| Hash(std::array::from_fn(|at| short.get(at).copied().unwrap_or(filler))))
+    [0, 0xff].map(|filler| Hash(std::array::from_fn(|at| short.0.get(at).copied().unwrap_or(filler))))
 }
 
 impl Index {

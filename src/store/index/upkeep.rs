@@ -5,9 +5,8 @@ use rusqlite::{Connection, params};
 use super::objects::span;
 use super::records::put_record;
 use super::{Index, Row, broken};
-use crate::store::object::Short;
 use crate::store::{Record, Result};
-use crate::tree::Hash;
+use crate::tree::{Hash, Short};
 
 /// What the files say the index should hold.
 #[derive(Default)]
@@ -20,19 +19,13 @@ pub struct Survivors {
 
 pub(super) fn restore(db: &Connection, survivors: &Survivors) -> rusqlite::Result<()> {
     for (row, labels) in &survivors.objects {
-        db.prepare_cached("DELETE FROM object WHERE hash BETWEEN ? AND ?")?.execute(span(&row.short()))?;
+        db.prepare_cached("DELETE FROM object WHERE hash BETWEEN ? AND ?")?.execute(span(&row.hash.leading()))?;
         row.insert(db)?;
         for label in labels {
             db.prepare_cached("INSERT INTO label VALUES (?, ?)")?.execute(params![row.hash, label])?;
         }
     }
     survivors.records.iter().try_for_each(|record| put_record(db, record))
-}
-
-impl Row {
-    pub fn short(&self) -> Short {
-        crate::store::object::short(&self.hash)
-    }
 }
 
 impl Index {
