@@ -4,18 +4,20 @@ mod archive;
 mod cache;
 mod cli;
 mod derivation;
+mod explain;
 mod fetch;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod limit;
 mod patch;
 mod realise;
 mod recipe;
+mod report;
 mod sandbox;
 mod store;
 mod text;
 mod tree;
-#[cfg(test)]
-mod trial;
 mod watch;
 
 fn main() -> std::process::ExitCode {

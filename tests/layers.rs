@@ -3,8 +3,10 @@
 use std::path::Path;
 
 /// From the top. The last two rows are plumbing that every layer may use.
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 11] = [
     &["cli"],
+    &["report"],
+    &["explain"],
     &["realise"],
     &["recipe"],
     &["fetch", "cache", "sandbox"],
@@ -39,7 +41,7 @@ fn imports_point_down() {
         let module = Path::new(file.path().strip_prefix(&src).unwrap().iter().next().unwrap()).file_stem().unwrap();
         let (module, source) = (module.to_str().unwrap(), std::fs::read_to_string(file.path()).unwrap());
         let Some(own) = layer(module) else {
-            assert!(["main", "trial"].contains(&module), "`{module}` has no row");
+            assert!(["main", "fuzz"].contains(&module), "`{module}` has no row");
             continue;
         };
         for import in imports(&source).into_iter().filter(|import| *import != module) {

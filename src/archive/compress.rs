@@ -12,7 +12,7 @@ use super::intake::threads;
 const ZSTD_LEVEL: i32 = zstd::DEFAULT_COMPRESSION_LEVEL;
 /// Takes about 65 MB a thread, where xz's default takes 165.
 const XZ_PRESET: u32 = 3;
-const XZ_MOST_THREADS: usize = 6;
+const XZ_MAX_THREADS: usize = 6;
 const GZIP_BLOCK: usize = 1 << 20;
 
 /// Compresses what `produce` writes into `out`.
@@ -31,7 +31,7 @@ pub fn compressed(
         Codec::Bzip2 => feed(bzip2::write::BzEncoder::new(out, bzip2::Compression::best()), produce)?.try_finish(),
         Codec::Xz => {
             let mut xz = MtStreamBuilder::new();
-            xz.preset(XZ_PRESET).check(Check::Crc64).threads(threads().min(XZ_MOST_THREADS) as u32);
+            xz.preset(XZ_PRESET).check(Check::Crc64).threads(threads().min(XZ_MAX_THREADS) as u32);
             feed(liblzma::write::XzEncoder::new_stream(out, xz.encoder()?), produce)?.finish().map(drop)
         }
         Codec::Zstd => {

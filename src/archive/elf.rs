@@ -11,7 +11,7 @@ use object::{Endianness, LittleEndian as LE, ReadCache, ReadRef};
 use crate::tree::Hash;
 
 /// Bounds far past any real file's, so that a damaged one costs little.
-const MOST_TAGS: u64 = 4096;
+const MAX_TAGS: u64 = 4096;
 const LONGEST_STRING: u64 = 64 << 10;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -49,7 +49,7 @@ fn string_offsets<'a>(data: impl ReadRef<'a>) -> Option<Vec<(elf::DynamicTag, u6
     }
     let segments = header.program_headers(LE, data).ok()?;
     let (offset, size) = segments.iter().find(|segment| segment.p_type(LE) == elf::PT_DYNAMIC)?.file_range(LE);
-    let count = (size / size_of::<elf::Dyn64<LE>>() as u64).min(MOST_TAGS);
+    let count = (size / size_of::<elf::Dyn64<LE>>() as u64).min(MAX_TAGS);
     let tags = data.read_slice_at::<elf::Dyn64<LE>>(offset, count as usize).ok()?.iter();
     let tags = tags.map(|entry| (entry.d_tag(LE), entry.d_val(LE))).take_while(|&(tag, _)| tag != elf::DT_NULL);
 

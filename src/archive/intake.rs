@@ -24,7 +24,7 @@ pub fn threads() -> usize {
 }
 
 /// One member, as its format gives it.
-pub struct Entry<'a> {
+pub struct Member<'a> {
     pub name: Vec<u8>,
     pub kind: Kind<'a>,
 }
@@ -117,7 +117,7 @@ pub fn run(
 
 impl Intake<'_, '_> {
     /// Takes `entry` as what lies at `path`. With no path it is left out, but still counts towards the limits.
-    pub fn take(&mut self, Entry { name, kind }: Entry, path: Option<TreePath>) -> Result<()> {
+    pub fn take(&mut self, Member { name, kind }: Member, path: Option<TreePath>) -> Result<()> {
         self.watch.check()?;
         self.entries += 1;
         limit::ENTRIES.check(self.entries)?;

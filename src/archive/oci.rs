@@ -14,7 +14,7 @@ const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 /// Smaller components share one layer.
 const LARGE: u64 = 1 << 20;
 /// Docker stops at 127, and an image that is built on this one needs some.
-const MOST_LAYERS: usize = 64;
+const MAX_LAYERS: usize = 64;
 
 pub struct Image<'a> {
     pub title: &'a str,
@@ -30,7 +30,7 @@ impl Image<'_> {
         let size = |component: &Component| Node::from(component.tree.clone()).totals().bytes;
         let mut sizes: Vec<_> = self.components.iter().map(size).collect();
         sizes.sort_unstable_by(|a, b| b.cmp(a));
-        let least = sizes.get(MOST_LAYERS - 2).map_or(LARGE, |first_left_out| LARGE.max(first_left_out + 1));
+        let least = sizes.get(MAX_LAYERS - 2).map_or(LARGE, |first_left_out| LARGE.max(first_left_out + 1));
         let (large, small): (Vec<_>, Vec<_>) = self.components.iter().partition(|component| size(component) >= least);
 
         let mut layers = Vec::from_iter(self.base.iter().map(|base| (base.name.clone(), base.tree.clone())));

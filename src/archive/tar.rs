@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
 use super::decompress::{self, Codec};
-use super::intake::{Entry, Kind};
+use super::intake::{Kind, Member};
 use super::{Error, Result, sniff};
 use crate::limit;
 use crate::tree::read_full;
@@ -44,7 +44,7 @@ pub fn read(
     codec: Option<Codec>,
     input: impl Read + Send,
     ending: Ending,
-    visit: &mut dyn FnMut(Entry) -> Result<()>,
+    visit: &mut dyn FnMut(Member) -> Result<()>,
 ) -> Result<()> {
     decompress::decompressed(codec, input, |input| {
         let mut block = [0; BLOCK];
@@ -125,7 +125,7 @@ fn member(
     header: &Header,
     input: &mut dyn BufRead,
     extensions: &mut Extensions,
-    visit: &mut dyn FnMut(Entry) -> Result<()>,
+    visit: &mut dyn FnMut(Member) -> Result<()>,
 ) -> Result<u64> {
     let flag = header.entry_type().as_byte();
     let header_size = || header.entry_size().map_err(Error::decoding);
@@ -180,7 +180,7 @@ fn member(
             }
         }
     };
-    visit(Entry { name, kind })?;
+    visit(Member { name, kind })?;
     let unread = contents.limit();
     limit::UNPACKED_SIZE.check(unread)?;
     if unread > 0 && unread != io::copy(&mut contents, &mut io::sink())? {

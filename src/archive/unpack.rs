@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 
 use super::assembly::{Assembly, linked};
 use super::decompress::Codec;
-use super::intake::{self, Entry, Intake, Item, Kind, Privileged, Taken};
+use super::intake::{self, Intake, Item, Kind, Member, Privileged, Taken};
 use super::sniff::{self, Container};
 use super::tar::{self, Ending};
 use super::{Error, Result, zip};
@@ -89,7 +89,7 @@ fn entries(
     container: Container,
     input: fs_err::File,
     watch: &Watch,
-    visit: &mut dyn FnMut(Entry) -> Result<()>,
+    visit: &mut dyn FnMut(Member) -> Result<()>,
 ) -> Result<()> {
     match container {
         Container::Tar(codec) => tar::read(codec, watch.reader(input), Ending::Marked, visit),
@@ -131,7 +131,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn read_stages(&self, manifest: Entry) -> Result<()> {
+    fn read_stages(&self, manifest: Member) -> Result<()> {
         let (Kind::File { size, contents, .. }, true) = (manifest.kind, manifest.name == THEROCK_MANIFEST.as_bytes())
         else {
             return Err(Error::NotAnArtifact);

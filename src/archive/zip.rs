@@ -6,12 +6,12 @@ use bstr::ByteSlice;
 use zip::result::ZipError;
 use zip::{System, ZipArchive};
 
-use super::intake::{Entry, Kind};
+use super::intake::{Kind, Member};
 use super::{Error, Result};
 use crate::limit;
 use crate::watch::Watch;
 
-pub fn read(input: impl Read + Seek, watch: &Watch, visit: &mut dyn FnMut(Entry) -> Result<()>) -> Result<()> {
+pub fn read(input: impl Read + Seek, watch: &Watch, visit: &mut dyn FnMut(Member) -> Result<()>) -> Result<()> {
     let damaged = |error| match error {
         ZipError::Io(error) => Error::decoding(error),
         other => Error::Damaged(other.to_string()),
@@ -44,7 +44,7 @@ pub fn read(input: impl Read + Seek, watch: &Watch, visit: &mut dyn FnMut(Entry)
             0o020000 | 0o060000 => Kind::Special,
             _ => Kind::File { mode, size, contents: &mut member },
         };
-        visit(Entry { name, kind })?;
+        visit(Member { name, kind })?;
     }
     Ok(())
 }

@@ -8,9 +8,9 @@ use std::collections::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::Result;
-use super::ahead::{REQUESTS, each};
 use super::backend::Backend;
 use super::format::{Pack, distinct};
+use super::parallel::{REQUESTS, each};
 use crate::watch::Watch;
 
 const STEP: u64 = 8 << 20;

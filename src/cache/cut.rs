@@ -99,11 +99,11 @@ fn groups(files: &[(TreePath, File)]) -> Vec<&[(TreePath, File)]> {
     let together = |(_, file): &(TreePath, File), (_, next): &(TreePath, File)| {
         // Tiny files count for more than their bytes, or a group of them would keep one core busy for long.
         let own = file.size.max(512);
-        let dice = u32::from_le_bytes(std::array::from_fn(|index| file.hash.0[index])) as usize % SIZES[1];
+        let rng = u32::from_le_bytes(std::array::from_fn(|index| file.hash.0[index])) as usize % SIZES[1];
         weight += own;
         let ends = next.size >= SMALL as u64
             || weight >= (SIZES[2] - SMALL) as u64
-            || (weight >= SIZES[0] as u64 && (dice as u64) < own);
+            || (weight >= SIZES[0] as u64 && (rng as u64) < own);
         weight *= u64::from(!ends);
         !ends
     };
@@ -130,7 +130,7 @@ impl Cut {
     }
 }
 
-/// Where a chunk's bytes lie in a [`Material`].
+/// Where a chunk's bytes lie in a [`ObjectReader`].
 pub enum Origin {
     Listing(u64),
     Files(Range<usize>),
@@ -138,7 +138,7 @@ pub enum Origin {
 }
 
 /// A stored object's bytes. Each is checked as it is read, so damage never travels on.
-pub struct Material {
+pub struct ObjectReader {
     root: PathBuf,
     tree: Hash,
     listing: Vec<u8>,
@@ -146,7 +146,7 @@ pub struct Material {
     repeats: Files,
 }
 
-impl Material {
+impl ObjectReader {
     pub fn load(store: &Store, object: &Object) -> Result<Self> {
         let tree = store.listing(&object.hash)?;
         let (files, repeats) = files_and_repeats(&tree);

@@ -173,9 +173,9 @@ mod tests {
 
     #[test]
     fn trial_a_mutated_key_is_refused_without_being_quoted_or_reads_back_as_itself() {
-        crate::trial::rounds(500, |dice| {
-            let original = dice.pick(&[KEY, PUBLIC]);
-            let text = String::from_utf8_lossy(&dice.mutate(original.as_bytes())).into_owned();
+        crate::fuzz::rounds(500, |rng| {
+            let original = rng.pick(&[KEY, PUBLIC]);
+            let text = String::from_utf8_lossy(&rng.mutate(original.as_bytes())).into_owned();
             match text.parse::<SecretKey>() {
                 Ok(key) => assert_eq!(key.public().to_string().parse::<PublicKey>().unwrap(), *key.public()),
                 Err(error) => assert!(!error.to_string().contains("nWGx")),

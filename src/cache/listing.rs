@@ -3,7 +3,7 @@
 use super::backend::Backend;
 use super::cut::{Run, files_in_order, runs};
 use super::format::{self, Manifest};
-use super::nearby::Nearby;
+use super::local_chunks::LocalChunks;
 use super::{Error, Result, pack};
 use crate::tree::{self, File, Node, TreePath};
 use crate::watch::Watch;
@@ -25,7 +25,7 @@ impl Listing {
             }
             Ok(bytes)
         };
-        let bytes = pack::stream(cache, &manifest.listing, &Nearby::default(), watch, |_, chunk| Ok(chunk), join)?;
+        let bytes = pack::stream(cache, &manifest.listing, &LocalChunks::default(), watch, |_, chunk| Ok(chunk), join)?;
         let tree = Node::from_listing(&bytes).map_err(|error| match error {
             tree::Error::Limit(exceeded) => exceeded.into(),
             error => damaged(&format!("has a bad listing: {}", format::printable(&error.to_string()))),

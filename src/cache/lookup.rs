@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::ahead::{REQUESTS, each};
 use super::backend::{self, Backend, Role};
 use super::format::{self, Manifest};
-use super::{Error, PublicKey, Result, nearby};
+use super::parallel::{REQUESTS, each};
+use super::{Error, PublicKey, Result, local_chunks};
 use crate::http::{self, Client};
 use crate::store::Record;
 use crate::tree::{Hash, Short};
@@ -24,7 +24,7 @@ const STRANGERS: usize = 8;
 pub struct Caches {
     pub(super) caches: Vec<Cache>,
     trusted: Vec<PublicKey>,
-    pub(super) nearby: nearby::Index,
+    pub(super) nearby: local_chunks::Index,
     /// Held through a large pull. One fills the link and the cores, and several would only fill the memory.
     pub(super) large: Mutex<()>,
 }
@@ -157,7 +157,7 @@ impl Caches {
                 has_refused_a_signer: AtomicBool::new(false),
             });
         }
-        Ok(Self { caches, trusted: trusted.into(), nearby: nearby::Index::default(), large: Mutex::default() })
+        Ok(Self { caches, trusted: trusted.into(), nearby: local_chunks::Index::default(), large: Mutex::default() })
     }
 
     pub fn is_empty(&self) -> bool {

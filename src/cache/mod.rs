@@ -1,22 +1,22 @@
 //! Binary caches: static files through which stores share objects and signed records. See `docs/cache-format.md`.
 
-mod ahead;
 mod audit;
 mod backend;
 mod cut;
 mod error;
-mod fence;
 mod format;
+#[cfg(test)]
+mod fuzz;
+mod gc_lock;
 mod key;
 mod listing;
+mod local_chunks;
 mod lookup;
-mod nearby;
 mod pack;
+mod parallel;
 mod pull;
 mod push;
 pub mod serve;
-#[cfg(test)]
-mod trials;
 pub mod upkeep;
 
 pub use backend::full_url;

@@ -10,11 +10,11 @@ use hyper::body::Bytes;
 use zstd::bulk::{Compressor, Decompressor};
 use zstd::zstd_safe::CParameter;
 
-use super::ahead::{ahead, cores, each};
 use super::audit::Audit;
 use super::backend::Backend;
 use super::format::{Chunk, Frame, Pack, Placed, distinct};
-use super::nearby::Nearby;
+use super::local_chunks::LocalChunks;
+use super::parallel::{cores, each, ordered_map};
 use super::{Error, Result};
 use crate::tree::Hash;
 use crate::watch::Watch;
@@ -100,7 +100,7 @@ pub fn store<B: AsRef<[u8]>>(
         Ok(Stored { placed, uploaded: if is_there { 0 } else { pack.size.into() } })
     };
     thread::scope(|scope| {
-        ahead(scope, UPLOADS, packs, upload).try_fold(Stored::default(), |mut all, one| {
+        ordered_map(scope, UPLOADS, packs, upload).try_fold(Stored::default(), |mut all, one| {
             let one = one?;
             all.placed.extend(one.placed);
             all.uploaded += one.uploaded;
@@ -157,7 +157,7 @@ pub fn download(
 pub fn stream<T: Send, R>(
     cache: &dyn Backend,
     chunks: &[Placed],
-    nearby: &Nearby,
+    nearby: &LocalChunks,
     watch: &Watch,
     work: impl Fn(usize, Vec<u8>) -> Result<T> + Sync,
     consume: impl FnOnce(&mut dyn Iterator<Item = Result<T>>) -> Result<R>,
@@ -179,11 +179,11 @@ pub fn stream<T: Send, R>(
     };
     thread::scope(|scope| {
         let batches = batches(chunks, |chunk| !nearby.has(chunk));
-        let jobs = ahead(scope, DOWNLOADS, batches.into_iter(), fetch).flat_map(|batch| match batch {
+        let jobs = ordered_map(scope, DOWNLOADS, batches.into_iter(), fetch).flat_map(|batch| match batch {
             Ok((batch, downloaded)) => batch.iter().map(|placed| Ok((placed, downloaded.clone()))).collect(),
             Err(error) => vec![Err(error)],
         });
-        consume(&mut ahead(scope, cores(), jobs.enumerate(), &open))
+        consume(&mut ordered_map(scope, cores(), jobs.enumerate(), &open))
     })
 }
 

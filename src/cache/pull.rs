@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use fs_err as fs;
 
-use super::ahead::{REQUESTS, each};
 use super::backend::Backend;
 use super::cut::Run;
 use super::format::{self, Manifest, Placed, total_size};
 use super::listing::Listing;
+use super::local_chunks::{self, LocalChunks};
 use super::lookup::Cache;
-use super::nearby::{self, Nearby};
+use super::parallel::{REQUESTS, each};
 use super::{Caches, Error, Result, pack};
 use crate::derivation::Pin;
 use crate::store::{Object, Staging, Store};
@@ -141,7 +141,7 @@ impl Caches {
         }
         let object = store.commit(staged, name, &manifest.references)?;
         let chunks: Vec<_> = manifest.contents.iter().map(|(chunk, _)| *chunk).collect();
-        nearby::attach(store, &object.hash, &nearby::table(&files, &chunks))?;
+        local_chunks::attach(store, &object.hash, &local_chunks::table(&files, &chunks))?;
         Ok(object)
     }
 }
@@ -179,7 +179,7 @@ impl Wanted<'_> {
     }
 
     /// Small files are written by whichever thread inflated them, and a large one here, as its chunks arrive.
-    fn write(&self, cache: &dyn Backend, nearby: &Nearby, watch: &Watch) -> Result<()> {
+    fn write(&self, cache: &dyn Backend, nearby: &LocalChunks, watch: &Watch) -> Result<()> {
         let chunks_of = |run: &'_ Run| &self.manifest.contents[run.chunks.clone()];
         let chunks: Vec<Placed> = self.runs.iter().flat_map(chunks_of).copied().collect();
         let owners: Vec<&Run> = self.runs.iter().flat_map(|run| std::iter::repeat_n(run, run.chunks.len())).collect();

@@ -8,13 +8,13 @@ use std::{iter, thread};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::ahead::{REQUESTS, ahead, cores, each};
 use super::audit::Audit;
 use super::backend::{self, Backend, Dated, Role};
-use super::cut::{Cut, Material};
-use super::fence::Fence;
+use super::cut::{Cut, ObjectReader};
 use super::format::{self, Chunk, Frame, Manifest, seal};
-use super::{PublicKey, Result, SecretKey, nearby, pack};
+use super::gc_lock::GcLock;
+use super::parallel::{REQUESTS, cores, each, ordered_map};
+use super::{PublicKey, Result, SecretKey, local_chunks, pack};
 use crate::http::Client;
 use crate::store::{self, Object, Record, Store};
 use crate::tree::Hash;
@@ -46,7 +46,7 @@ pub struct Pusher {
 /// What the cache is known to hold. It is true for as long as the fence stays as it was.
 #[derive(Default)]
 struct Known {
-    fence: Fence,
+    fence: GcLock,
     audit: Audit,
     chunks: HashMap<Chunk, Frame>,
     objects: HashSet<Hash>,
@@ -75,7 +75,7 @@ impl Pusher {
         cache.write(format::PROBE, b"probe\n".into(), watch)?;
         // A pusher need not have the right to delete.
         _ = cache.delete(format::PROBE, watch);
-        let fence = Fence::read(&*cache, watch)?;
+        let fence = GcLock::read(&*cache, watch)?;
         Ok(Self { cache, key: None, known: Mutex::new(Known { fence, ..Known::default() }) })
     }
 
@@ -90,7 +90,7 @@ impl Pusher {
             if let Some(key) = &self.key {
                 pushed += push.records(records, key)?;
             }
-            let fence = Fence::when_down(&*self.cache, watch)?;
+            let fence = GcLock::when_free(&*self.cache, watch)?;
             if fence == known.fence {
                 return Ok(pushed);
             }
@@ -126,9 +126,9 @@ impl Push<'_> {
 
         // All is read once before anything is sent, so a damaged object stops the push with nothing published.
         let absent = absent.into_par_iter().map(|object| {
-            let material = Material::load(store, object)?;
+            let material = ObjectReader::load(store, object)?;
             let cut = material.cut(watch)?;
-            nearby::attach(store, &object.hash, &nearby::table(&material.files, &cut.contents))?;
+            local_chunks::attach(store, &object.hash, &local_chunks::table(&material.files, &cut.contents))?;
             Ok((object, cut))
         });
         let absent = absent.collect::<Result<Vec<_>>>()?;
@@ -207,7 +207,7 @@ impl Push<'_> {
         let mut lacking: HashSet<_> = all.filter(|chunk| !self.known.chunks.contains_key(chunk)).copied().collect();
         watch.begin(0, lacking.iter().map(|chunk| u64::from(chunk.size)).sum());
         // One object's listing is in memory at a time.
-        let jobs = objects.iter().flat_map(|(object, cut)| match Material::load(store, object).map(Arc::new) {
+        let jobs = objects.iter().flat_map(|(object, cut)| match ObjectReader::load(store, object).map(Arc::new) {
             Ok(material) => {
                 let origins = material.origins(cut).into_iter().filter(|(chunk, _)| lacking.remove(chunk));
                 origins.map(|(chunk, origin)| Ok((material.clone(), chunk, origin))).collect()
@@ -215,7 +215,7 @@ impl Push<'_> {
             Err(error) => vec![Err(error)],
         });
         let stored = thread::scope(|scope| {
-            let frames = ahead(scope, cores(), jobs, |job| {
+            let frames = ordered_map(scope, cores(), jobs, |job| {
                 let (material, chunk, origin) = job?;
                 watch.check()?;
                 let frame = pack::compress(&material.read(&chunk, origin)?)?;

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::diff::files::Files;
 use super::{Context, Result};
+use crate::explain::render::files::Files;
 use crate::store::{Contents, Object};
 use crate::text::counted;
 
-const MOST_FILES: usize = 50;
+const MAX_FILES: usize = 50;
 
 pub fn report(cx: &Context, name: &str, first: &Object, second: &Object) -> Result<()> {
     let store = cx.store()?;
     let load = |object: &Object| store.listing(&object.hash).map(|tree| (Contents::of(object, &tree), tree));
     let ((before, old), (after, new)) = (load(first)?, load(second)?);
-    let files = Files::new([(&old, &before), (&new, &after)], MOST_FILES, &cx.watch)?;
+    let files = Files::new([(&old, &before), (&new, &after)], MAX_FILES, &cx.watch)?;
     note!("`{name}` is not reproducible: its two builds differ in {}", counted(files.len(), "file"));
-    note!("{}", console::strip_ansi_codes(files.text(MOST_FILES).trim_end()));
+    note!("{}", console::strip_ansi_codes(files.text(MAX_FILES).trim_end()));
     for suspect in files.suspects().collect::<BTreeSet<_>>() {
         note!("hint: for {}, {}", suspect.words(), suspect.remedy());
     }

@@ -96,7 +96,7 @@ pub fn run(names: &[String], flags: &RealiseFlags, cx: &Context) -> Result<()> {
             entry.size = if let Action::Fetch { download, .. } = &derivation.action { download.size } else { None };
             entry.pin = derivation.action.pin();
             entry.urls = derivation.action.locations().iter().map(|url| redact(url)).collect();
-            entry.local = realiser.fetcher.is_at_hand(&derivation.action, &cx.watch);
+            entry.local = realiser.fetcher.is_available_offline(&derivation.action, &cx.watch);
         }
         entries.push(entry);
     }

@@ -6,9 +6,9 @@ use console::style;
 use serde_json::json;
 
 use super::flags::RealiseFlags;
-use super::markup::{Dot, Mermaid};
 use super::{Context, Result, output};
-use crate::realise::explain::{Run, State};
+use crate::realise::run::{Run, StepState};
+use crate::text::markup::{Dot, Mermaid};
 
 /// Show what derivations need, and the state of each step
 #[derive(clap::Args)]
@@ -82,9 +82,9 @@ impl View {
         Self { run, roots, shown, inputs }
     }
 
-    fn step(&self, index: usize) -> (&str, &str, State) {
+    fn step(&self, index: usize) -> (&str, &str, StepState) {
         let vertex = &self.run.outline.vertices[index];
-        (&vertex.name, &vertex.kind, self.run.traces[index].state)
+        (&vertex.name, &vertex.kind, self.run.results[index].state)
     }
 
     fn edges(&self) -> impl Iterator<Item = (usize, usize)> {
@@ -113,8 +113,8 @@ impl View {
                 (_, false) => ("├── ", "│   "),
             };
             let words = match state {
-                State::WillRun | State::Unlocked => style(state.words()).yellow(),
-                State::MayRun | State::InCache => style(state.words()).cyan(),
+                StepState::WillRun | StepState::Unlocked => style(state.words()).yellow(),
+                StepState::MayRun | StepState::InCache => style(state.words()).cyan(),
                 _ => style(state.words()).dim(),
             };
             let again = std::mem::replace(&mut opened[index], true) && !inputs.is_empty();
@@ -150,13 +150,13 @@ impl View {
     }
 }
 
-fn colour(state: State) -> &'static str {
+fn colour(state: StepState) -> &'static str {
     match state {
-        State::Present | State::Built => "#d3f0d9",
-        State::WillRun => "#ffd9a0",
-        State::MayRun => "#fff4cc",
-        State::InCache | State::Substituted => "#d6e6ff",
-        State::Unlocked | State::Failed | State::Blocked => "#ffd6d6",
-        State::Unneeded => "#eeeeee",
+        StepState::Present | StepState::Built => "#d3f0d9",
+        StepState::WillRun => "#ffd9a0",
+        StepState::MayRun => "#fff4cc",
+        StepState::InCache | StepState::Substituted => "#d6e6ff",
+        StepState::Unlocked | StepState::Failed | StepState::Blocked => "#ffd6d6",
+        StepState::Unneeded => "#eeeeee",
     }
 }

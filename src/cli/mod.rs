@@ -25,7 +25,6 @@ mod key;
 mod list;
 mod lock;
 mod log;
-mod markup;
 mod objects;
 mod progress;
 mod push;

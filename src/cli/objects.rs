@@ -6,7 +6,7 @@ use super::flags::{RealiseFlags, RecipeFlags};
 use super::progress::Display;
 use super::{Context, Error, Result};
 use crate::derivation::{Action, Graph, Step};
-use crate::realise::{How, Outcome, Realiser, explain};
+use crate::realise::{How, Outcome, Realiser};
 use crate::recipe::{Recipes, Unlocked};
 use crate::store::{Contents, Object};
 use crate::text::counted;
@@ -177,7 +177,7 @@ pub fn attempt(cx: &Context, realiser: &Realiser, graph: &Graph, steps: &[Step])
     let outcome = realiser.run(graph, steps, &cx.watch, &mut |event| display.show(event))?;
     drop(display);
     if !steps.is_empty()
-        && let Err(cause) = explain::remember(realiser.store, graph, steps, &outcome)
+        && let Err(cause) = crate::realise::run::remember(realiser.store, graph, steps, &outcome)
     {
         cx.watch.warn(format!("`drv why` and `drv report` will not know of this run: {cause}"));
     }

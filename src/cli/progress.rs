@@ -11,12 +11,12 @@ use crossbeam_channel::{RecvTimeoutError, bounded};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Error;
-use super::log::Tail;
 use super::output::{LIVE, printable};
 use crate::derivation::{Action, Graph, Step};
 use crate::limit::{show_duration, show_size};
 use crate::realise::{Event, Failure, How};
 use crate::store::Store;
+use crate::text::Tail;
 use crate::watch::{Progress, TICK, Watch};
 
 /// How much of a failed build's log is shown.

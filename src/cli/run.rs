@@ -10,7 +10,7 @@ use super::objects::Realised;
 use super::{Context, Error, Result};
 use crate::derivation::{Action, Build, Graph, Role, Step};
 use crate::realise;
-use crate::sandbox::{self, Visit};
+use crate::sandbox::{self, UserCommand};
 
 /// Run a command with a closure at its prefix, /opt/rocm
 ///
@@ -66,7 +66,7 @@ impl ViewFlags {
         if let Some(file) = toolchain.iter().chain([&tree]).find(|object| !object.path.is_dir()) {
             return Err(Error::new(format!("`{}` is a single file, and not a tree", file.name)));
         }
-        let visit = Visit {
+        let visit = UserCommand {
             tree: tree.path,
             prefix: self.prefix(builds.iter().map(|(_, build)| build.prefix.as_str()).collect())?,
             toolchain: toolchain.map(|toolchain| toolchain.path),

@@ -8,7 +8,7 @@ use super::run::{ViewFlags, pass_on};
 use super::{Context, Error, Result};
 use crate::derivation::{Action, Derivation, Graph, Input, Role, Step};
 use crate::realise;
-use crate::sandbox::{Mount, SCRIPT, Session, Spec};
+use crate::sandbox::{BuildShell, Mount, SCRIPT, Spec};
 use crate::store;
 
 /// Open a shell with closures at their prefix, or in a build's sandbox
@@ -74,7 +74,7 @@ fn enter_build(args: Args, cx: &Context) -> Result<()> {
     }
     // A label holds nothing that a shell would expand in its prompt.
     let prompt = format!("[{}] $PWD $ ", store::label(&name));
-    let session = Session { command: args.command, prompt, build_dir: args.dir, live };
+    let session = BuildShell { command: args.command, prompt, build_dir: args.dir, live };
     let ended = session.enter(&Spec { jobs: args.realise.jobs(cx), ..spec }, &cx.watch);
     drop(new);
     pass_on(ended)

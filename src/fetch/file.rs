@@ -34,7 +34,7 @@ impl Fetcher<'_> {
 
     pub(super) fn file_is_at_hand(&self, pin: &Pin, download: &Download, watch: &Watch) -> bool {
         let pooled = download.pool.iter().flat_map(|file| self.configured_places(file));
-        download.urls.iter().map(|url| Place::of(url)).chain(pooled).any(|place| place.is_at_hand())
+        download.urls.iter().map(|url| Place::of(url)).chain(pooled).any(|place| place.is_available_offline())
             || self.mirrors.found(self.store, pin, download, watch).any(|found| found.is_ok())
     }
 
@@ -71,6 +71,10 @@ impl Fetcher<'_> {
 
     pub(super) fn tree_is_at_hand(&self, tree_hash: &Hash, download: &Download, watch: &Watch) -> bool {
         let mirrored = [&tree_path(tree_hash), &download.file_name].map(|path| self.mirrors.named(path, watch));
-        mirrored.into_iter().flatten().chain(download.urls.iter().map(|url| Place::of(url))).any(|at| at.is_at_hand())
+        mirrored
+            .into_iter()
+            .flatten()
+            .chain(download.urls.iter().map(|url| Place::of(url)))
+            .any(|at| at.is_available_offline())
     }
 }

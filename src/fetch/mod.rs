@@ -1,6 +1,7 @@
 //! Downloads: files, git commits, OCI images and Debian packages, each checked against its pin wherever it came from.
 
 mod debian;
+mod download_dir;
 mod error;
 mod export;
 mod file;
@@ -10,7 +11,6 @@ mod mirror;
 mod place;
 mod program;
 mod receive;
-mod shelf;
 mod transfer;
 
 pub use debian::{PackageQuery, Resolved};
@@ -23,7 +23,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::derivation::{Action, Pin};
-use crate::http::{self, Patience};
+use crate::http::{self, RetryPolicy};
 use crate::store::{Staged, Store};
 use crate::watch::Watch;
 use mirror::Mirrors;
@@ -85,7 +85,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Whether [`Fetcher::fetch`] has something to try with no network.
-    pub fn is_at_hand(&self, action: &Action, watch: &Watch) -> bool {
+    pub fn is_available_offline(&self, action: &Action, watch: &Watch) -> bool {
         match action {
             Action::Fetch { pin, download } => self.file_is_at_hand(pin, download, watch),
             Action::FetchTree { tree_hash, download, .. } => self.tree_is_at_hand(tree_hash, download, watch),
@@ -102,9 +102,9 @@ impl<'a> Fetcher<'a> {
         Ok((arrived.stage(self.store)?, pin))
     }
 
-    fn patience(&self) -> Patience {
-        let usual = Patience::default();
-        Patience { stall: self.options.stall.unwrap_or(usual.stall), ..usual }
+    fn patience(&self) -> RetryPolicy {
+        let usual = RetryPolicy::default();
+        RetryPolicy { stall: self.options.stall.unwrap_or(usual.stall), ..usual }
     }
 }
 

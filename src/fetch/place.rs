@@ -48,7 +48,7 @@ impl Place {
         }
     }
 
-    pub fn is_at_hand(&self) -> bool {
+    pub fn is_available_offline(&self) -> bool {
         matches!(self, Self::Path(path) if path.is_file())
     }
 }

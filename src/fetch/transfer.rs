@@ -4,11 +4,11 @@ use std::path::Path;
 
 use fs_err as fs;
 
+use super::download_dir::DownloadDir;
 use super::receive::{Arrived, Receiver};
-use super::shelf::Shelf;
 use super::{Error, Fetcher, Result};
 use crate::derivation::Pin;
-use crate::http::{Patience, Request, Response, redact};
+use crate::http::{Request, Response, RetryPolicy, redact};
 use crate::limit::Limit;
 use crate::watch::Watch;
 
@@ -31,7 +31,7 @@ impl Fetcher<'_> {
         let pin = wanted.pin;
         // Only a pin can tell whether an earlier run's bytes belong to today's file.
         let key = format!("{url} {}", pin.map(Pin::hex).unwrap_or_default());
-        let shelf = Shelf::take(self.store, "part", &key, watch)?;
+        let shelf = DownloadDir::take(self.store, "part", &key, watch)?;
         if pin.is_none() {
             shelf.clear()?;
         }
@@ -64,7 +64,7 @@ struct Transfer<'a> {
     url: &'a str,
     wanted: Wanted<'a>,
     ask: Ask<'a>,
-    patience: Patience,
+    patience: RetryPolicy,
     watch: &'a Watch,
     path: &'a Path,
     /// Whether the bytes on disk came from more than one reply.
@@ -91,7 +91,7 @@ impl Transfer<'_> {
                 // A server may answer with less than the range that was asked for, as often as it likes.
                 Ok(()) if self.joined && receiver.size() > start => continue,
                 Ok(()) => self.miss("the server sends only part of the file"),
-                Err(Error::Http(error)) if error.cause.is_passing() => error.into(),
+                Err(Error::Http(error)) if error.cause.is_transient() => error.into(),
                 Err(error) => return Err(error),
             };
             if receiver.size() >= furthest + HEADWAY {

@@ -54,7 +54,7 @@ impl Error {
 
 impl Cause {
     /// Whether the same request may well succeed in a moment.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Connection(_) | Self::Stalled(_) => true,
             // These say what the server cannot do at all. Any 5xx that HTTP does not define counts as a 500.

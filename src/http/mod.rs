@@ -3,14 +3,14 @@
 mod credentials;
 mod error;
 mod proxy;
-mod pulse;
 mod request;
 mod response;
+mod stall_timer;
 
 pub use credentials::{basic, redact};
 pub use error::{Cause, Error};
 pub use proxy::lend_proxy;
-pub use request::{Patience, Request};
+pub use request::{Request, RetryPolicy};
 pub use reqwest::Method;
 pub use response::Response;
 
@@ -21,7 +21,7 @@ use url::Url;
 
 use crate::watch::Watch;
 use credentials::Credentials;
-use pulse::Pulse;
+use stall_timer::StallTimer;
 
 const MAX_REDIRECTS: usize = 20;
 
@@ -48,8 +48,8 @@ impl Client {
             let outcome = self.follow(request, watch);
             failures += 1;
             let pause = match &outcome {
-                Ok(response) if response.is_passing() => request.patience.pause(failures, response.retry_after()),
-                Err(cause) if cause.is_passing() => request.patience.pause(failures, None),
+                Ok(response) if response.is_transient() => request.patience.pause(failures, response.retry_after()),
+                Err(cause) if cause.is_transient() => request.patience.pause(failures, None),
                 _ => None,
             };
             let pause = pause.filter(|&pause| start.elapsed() + pause < request.patience.window);
@@ -86,7 +86,7 @@ impl Client {
         {
             builder = builder.header(name, value);
         }
-        let pulse = Pulse::new(request.patience.stall);
+        let pulse = StallTimer::new(request.patience.stall);
         if let Some(upload) = request.upload(&pulse) {
             builder = builder.body(upload);
         }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 
-use super::{Method, Pulse};
+use super::{Method, StallTimer};
 
 /// A server that asks for a longer wait than this is given up.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct RetryPolicy {
     /// How long nothing may move. A slow but steady transfer has no time-out.
     pub stall: Duration,
     /// How often a request is made in all, when the connection fails or the reply is 408, 429 or 5xx.
@@ -22,13 +22,13 @@ pub struct Patience {
     pub window: Duration,
 }
 
-impl Default for Patience {
+impl Default for RetryPolicy {
     fn default() -> Self {
         Self { stall: Duration::from_secs(30), tries: 4, window: Duration::MAX }
     }
 }
 
-impl Patience {
+impl RetryPolicy {
     /// How long to wait after so many failures, or `None` to give up.
     pub fn pause(&self, failures: u32, asked: Option<Duration>) -> Option<Duration> {
         let backoff = Duration::from_millis(100) * 3_u32.pow(failures.clamp(1, 6) - 1);
@@ -43,13 +43,13 @@ pub struct Request {
     pub(super) headers: Vec<(&'static str, String)>,
     pub(super) authorization: Option<String>,
     pub(super) anonymous: bool,
-    pub(super) patience: Patience,
+    pub(super) patience: RetryPolicy,
     body: Option<Bytes>,
 }
 
 impl Request {
     pub fn new(method: Method, url: impl Into<String>) -> Self {
-        let patience = Patience::default();
+        let patience = RetryPolicy::default();
         Self {
             method,
             url: url.into(),
@@ -79,11 +79,11 @@ impl Request {
         Self { body: Some(bytes.into()), ..self }
     }
 
-    pub fn patience(self, patience: Patience) -> Self {
+    pub fn patience(self, patience: RetryPolicy) -> Self {
         Self { patience, ..self }
     }
 
-    pub(super) fn upload(&self, pulse: &Pulse) -> Option<reqwest::Body> {
+    pub(super) fn upload(&self, pulse: &StallTimer) -> Option<reqwest::Body> {
         self.body.clone().map(|left| reqwest::Body::wrap(Upload { left, pulse: pulse.clone() }))
     }
 }
@@ -91,7 +91,7 @@ impl Request {
 /// A body that is handed over in pieces, so that a slow upload is told from a stalled one.
 struct Upload {
     left: Bytes,
-    pulse: Pulse,
+    pulse: StallTimer,
 }
 
 impl Body for Upload {
@@ -115,7 +115,8 @@ mod tests {
 
     #[test]
     fn waits_are_bounded_in_number_and_in_length() {
-        let pause = |failures, asked: Option<u64>| Patience::default().pause(failures, asked.map(Duration::from_secs));
+        let pause =
+            |failures, asked: Option<u64>| RetryPolicy::default().pause(failures, asked.map(Duration::from_secs));
         let backoff: Vec<_> = (1..=4).map(|failures| pause(failures, None).map(|pause| pause.as_millis())).collect();
         assert_eq!(backoff, [Some(100), Some(300), Some(900), None]);
         assert_eq!(pause(1, Some(7)), Some(Duration::from_secs(7)));

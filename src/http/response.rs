@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 use hyper::body::{Buf, Bytes};
 use url::Url;
 
-use super::{Cause, Error, Pulse};
+use super::{Cause, Error, StallTimer};
 use crate::watch::Watch;
 
 pub struct Response {
     asked: String,
     reply: reqwest::Response,
     unread: Bytes,
-    pulse: Pulse,
+    pulse: StallTimer,
     watch: Watch,
 }
 
@@ -38,7 +38,7 @@ impl Part {
 }
 
 impl Response {
-    pub(super) fn new(asked: &str, reply: reqwest::Response, pulse: Pulse, watch: &Watch) -> Self {
+    pub(super) fn new(asked: &str, reply: reqwest::Response, pulse: StallTimer, watch: &Watch) -> Self {
         Self { asked: asked.into(), reply, unread: Bytes::new(), pulse, watch: watch.clone() }
     }
 
@@ -92,8 +92,8 @@ impl Response {
         self.pulse.wait(self.reply.chunk(), &self.watch).map_err(|cause| Error::new(&self.asked, cause))
     }
 
-    pub(super) fn is_passing(&self) -> bool {
-        Cause::Status(self.reply.status()).is_passing()
+    pub(super) fn is_transient(&self) -> bool {
+        Cause::Status(self.reply.status()).is_transient()
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {

@@ -6,45 +6,45 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::{Error, Fault, apply};
+use crate::fuzz::{self, Rng, run, tree};
 use crate::tree::{Dir, Memory, Node, Sink, Source, Target, TreePath};
-use crate::trial::{self, Dice, run, tree};
 
 const PATHS: [&[u8]; 9] =
     [b"a", b"b.c", b"d", b"d/e", b"d/f/g", b"two words/x y", b"caf\xc3\xa9", b"tab\t\"quote\"", b"d/\xff"];
 
 /// Few different lines, so that a hunk fits in several places.
-fn random_lines(dice: &mut Dice, most: usize) -> Vec<Vec<u8>> {
+fn random_lines(rng: &mut Rng, most: usize) -> Vec<Vec<u8>> {
     let choices = ["x\n", "x\n", "x\n", "x\n", "y\n", "\n", "z\r\n", "-- a/b\n", "++ b/b\n", "@@ -1 +1 @@\n"];
-    (0..dice.below(most + 1)).map(|_| dice.pick(&choices).into()).collect()
+    (0..rng.below(most + 1)).map(|_| rng.pick(&choices).into()).collect()
 }
 
-fn edited(dice: &mut Dice, contents: &[u8]) -> Vec<u8> {
+fn edited(rng: &mut Rng, contents: &[u8]) -> Vec<u8> {
     if contents.contains(&0) {
-        return dice.mutate(contents);
+        return rng.mutate(contents);
     }
     let mut lines: Vec<Vec<u8>> = contents.lines_with_terminator().map(Vec::from).collect();
-    for _ in 0..=dice.below(3) {
-        let at = dice.below(lines.len() + 1);
-        lines.splice(at..lines.len().min(at + dice.below(2)), random_lines(dice, 2));
+    for _ in 0..=rng.below(3) {
+        let at = rng.below(lines.len() + 1);
+        lines.splice(at..lines.len().min(at + rng.below(2)), random_lines(rng, 2));
     }
     let mut contents = lines.concat();
-    contents.pop_if(|_| dice.one_in(6));
+    contents.pop_if(|_| rng.one_in(6));
     contents
 }
 
 /// Makes `count` changes of any kind. One that does not fit the tree is left out.
-fn changed(dice: &mut Dice, tree: &Dir, memory: &Memory, count: usize) -> Dir {
+fn changed(rng: &mut Rng, tree: &Dir, memory: &Memory, count: usize) -> Dir {
     let mut tree = tree.clone();
     for _ in 0..count {
-        let mut path = TreePath::parse(dice.pick(&PATHS)).unwrap();
+        let mut path = TreePath::parse(rng.pick(&PATHS)).unwrap();
         let store =
             |executable, bytes: Vec<u8>| memory.write(&TreePath::default(), executable, &mut &bytes[..]).unwrap();
         let files = Node::from(tree.clone()).files();
-        let node = match dice.below(16) {
-            0 => Node::Symlink(Target::new(dice.pick(&["a", "d", "../x"])).unwrap()),
-            1 => store(false, [vec![0], dice.bytes(400)].concat()).into(),
+        let node = match rng.below(16) {
+            0 => Node::Symlink(Target::new(rng.pick(&["a", "d", "../x"])).unwrap()),
+            1 => store(false, [vec![0], rng.bytes(400)].concat()).into(),
             kind @ 4.. if !files.is_empty() => {
-                let (old, file) = dice.pick(&files);
+                let (old, file) = rng.pick(&files);
                 if kind < 7 {
                     tree.remove(&old);
                 }
@@ -54,10 +54,10 @@ fn changed(dice: &mut Dice, tree: &Dir, memory: &Memory, count: usize) -> Dir {
                     _ => path = old,
                 }
                 let contents = memory.read(&file).unwrap();
-                let contents = if dice.one_in(5) { contents } else { edited(dice, &contents) };
-                store(file.executable != dice.one_in(6), contents).into()
+                let contents = if rng.one_in(5) { contents } else { edited(rng, &contents) };
+                store(file.executable != rng.one_in(6), contents).into()
             }
-            _ => store(dice.one_in(4), random_lines(dice, 60).concat()).into(),
+            _ => store(rng.one_in(4), random_lines(rng, 60).concat()).into(),
         };
         _ = tree.insert(&path, node);
     }
@@ -65,14 +65,14 @@ fn changed(dice: &mut Dice, tree: &Dir, memory: &Memory, count: usize) -> Dir {
 }
 
 /// The patch from each of `trees` to the next, joined, as git or GNU diff writes it.
-fn patch_between(dice: &mut Dice, dir: &Path, trees: &[Dir], memory: &Memory) -> Vec<u8> {
-    let (context, plain) = (dice.pick(&["-U0", "-U1", "-U2", "-U3", "-U3"]), dice.one_in(4));
+fn patch_between(rng: &mut Rng, dir: &Path, trees: &[Dir], memory: &Memory) -> Vec<u8> {
+    let (context, plain) = (rng.pick(&["-U0", "-U1", "-U2", "-U3", "-U3"]), rng.one_in(4));
     let patches = trees.windows(2).enumerate().map(|(number, pair)| {
         let dir = dir.join(number.to_string());
-        trial::to_disk(&pair[0], memory, &dir.join("a"));
-        trial::to_disk(&pair[1], memory, &dir.join("b"));
+        fuzz::to_disk(&pair[0], memory, &dir.join("a"));
+        fuzz::to_disk(&pair[1], memory, &dir.join("b"));
         if plain {
-            return trial::attempt(&dir, "diff", &["-rN", "--no-dereference", context, "a", "b"]).stdout;
+            return fuzz::attempt(&dir, "diff", &["-rN", "--no-dereference", context, "a", "b"]).stdout;
         }
         run(&dir, "git", &["init", "-q", "--bare", "--template=", "git"]);
         let [old, new] = ["--work-tree=a", "--work-tree=b"].map(|side| {
@@ -82,9 +82,9 @@ fn patch_between(dice: &mut Dice, dir: &Path, trees: &[Dir], memory: &Memory) ->
             let id = run(&dir, "git", &["--git-dir=git", "write-tree"]);
             id.trim().to_str_lossy().into_owned()
         });
-        let moves = dice.pick(&["--no-renames", "-M", "-B", "--find-copies-harder"]);
+        let moves = rng.pick(&["--no-renames", "-M", "-B", "--find-copies-harder"]);
         let diff = run(&dir, "git", &["--git-dir=git", "diff", "--binary", "-M", moves, context, &old, &new]);
-        if dice.one_in(2) { diff } else { [b"Subject: x\n\n---\n a | 1 +\n\n", &diff[..], b"-- \n2.47\n\n"].concat() }
+        if rng.one_in(2) { diff } else { [b"Subject: x\n\n---\n a | 1 +\n\n", &diff[..], b"-- \n2.47\n\n"].concat() }
     });
     patches.collect::<Vec<_>>().concat()
 }
@@ -99,10 +99,10 @@ fn ours(base: &Dir, patch: &[u8], memory: &Memory) -> Result<Dir, Error> {
 fn agrees_with_git(base: &Dir, patch: &[u8], memory: &Memory) -> bool {
     let dir = tempfile::tempdir().unwrap();
     let work = dir.path().join("work");
-    trial::to_disk(base, memory, &work);
+    fuzz::to_disk(base, memory, &work);
     fs::write(dir.path().join("patch"), patch).unwrap();
-    let git = trial::attempt(&work, "git", &["apply", "../patch"]);
-    let theirs = git.status.success().then(|| trial::from_disk(&work, memory)).filter(|result| result != base);
+    let git = fuzz::attempt(&work, "git", &["apply", "../patch"]);
+    let theirs = git.status.success().then(|| fuzz::from_disk(&work, memory)).filter(|result| result != base);
     let ours = ours(base, patch, memory);
     if ours.as_ref().is_err_and(|error| error.to_string().ends_with(": it is a directory")) {
         // The one known difference: git may drop those hunks and report success.
@@ -118,24 +118,24 @@ fn agrees_with_git(base: &Dir, patch: &[u8], memory: &Memory) -> bool {
 }
 
 /// A patch of one or two commits, and the tree that it was made from.
-fn random_patch(dice: &mut Dice, memory: &Memory) -> (Dir, Vec<u8>) {
-    let mut trees = vec![changed(dice, &Dir::default(), memory, 8)];
-    for _ in 0..dice.pick(&[1, 1, 1, 2]) {
-        let count = 1 + dice.below(4);
-        trees.push(changed(dice, &trees[trees.len() - 1], memory, count));
+fn random_patch(rng: &mut Rng, memory: &Memory) -> (Dir, Vec<u8>) {
+    let mut trees = vec![changed(rng, &Dir::default(), memory, 8)];
+    for _ in 0..rng.pick(&[1, 1, 1, 2]) {
+        let count = 1 + rng.below(4);
+        trees.push(changed(rng, &trees[trees.len() - 1], memory, count));
     }
-    let patch = patch_between(dice, tempfile::tempdir().unwrap().path(), &trees, memory);
+    let patch = patch_between(rng, tempfile::tempdir().unwrap().path(), &trees, memory);
     (trees.swap_remove(0), patch)
 }
 
 #[test]
 fn random_patches_apply_as_with_git() {
     let (applied, counts) = std::sync::mpsc::channel();
-    trial::rounds(80, move |dice| {
+    fuzz::rounds(80, move |rng| {
         let memory = Memory::default();
-        let (base, patch) = random_patch(dice, &memory);
+        let (base, patch) = random_patch(rng, &memory);
         for drift in [0, 1, 2, 4] {
-            applied.send(agrees_with_git(&changed(dice, &base, &memory, drift), &patch, &memory)).unwrap();
+            applied.send(agrees_with_git(&changed(rng, &base, &memory, drift), &patch, &memory)).unwrap();
         }
     });
     let (applied, refused): (Vec<_>, Vec<_>) = counts.iter().partition(|&applied| applied);
@@ -190,11 +190,11 @@ fn a_patch_saved_on_windows_gives_the_clean_result() {
 #[test]
 fn fuzz_patches() {
     let (memory, mut samples) = (Memory::default(), Vec::new());
-    trial::rounds(5000, move |dice| {
+    fuzz::rounds(5000, move |rng| {
         if samples.len() < 30 {
-            samples.push(random_patch(dice, &memory));
+            samples.push(random_patch(rng, &memory));
         }
-        let (base, patch) = &samples[dice.below(samples.len())];
-        _ = ours(base, &dice.mutate(patch), &memory).map_err(|error| error.to_string());
+        let (base, patch) = &samples[rng.below(samples.len())];
+        _ = ours(base, &rng.mutate(patch), &memory).map_err(|error| error.to_string());
     });
 }

@@ -8,21 +8,19 @@ mod budget;
 mod crew;
 mod error;
 mod estimate;
-pub mod explain;
 mod kind;
-mod ledger;
-mod outcome;
 mod plan;
 mod prefix;
 mod queue;
+pub mod run;
 mod schedule;
 pub mod slurm;
 mod supply;
 
 pub use error::{Error, Result};
 pub use kind::build_spec;
-pub use outcome::{Failure, Fate, How, Outcome};
 pub use prefix::{prefix, prefix_tree};
+pub use run::{Failure, Fate, How, Outcome};
 pub use schedule::Event;
 
 use std::collections::HashSet;
@@ -85,7 +83,7 @@ impl Realiser<'_> {
             Action::Unlocked { .. } => survey[step].how != How::Unneeded,
             action => {
                 let is_needed = matches!(survey[step].how, How::WouldBuild | How::MayBuild);
-                action.is_download() && is_needed && !self.fetcher.is_at_hand(action, watch)
+                action.is_download() && is_needed && !self.fetcher.is_available_offline(action, watch)
             }
         };
         graph.steps().filter(is_missing).collect()

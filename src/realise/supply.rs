@@ -171,9 +171,9 @@ impl Realiser<'_> {
         let made = kind::make(self, job, watch)?;
         if job.action.is_download() {
             // What came from a mirror vouches for no URL, but a later change to them should still be noticed.
-            let witnesses = made.url.as_ref().map_or(urls(job.action), std::slice::from_ref);
-            if made.url.is_some() || !self.store.urls_are_untried(&job.key, witnesses)? {
-                self.store.note_urls(&job.key, witnesses)?;
+            let verified_urls = made.url.as_ref().map_or(urls(job.action), std::slice::from_ref);
+            if made.url.is_some() || !self.store.urls_are_untried(&job.key, verified_urls)? {
+                self.store.note_urls(&job.key, verified_urls)?;
             }
         }
         Ok((self.store.add_record(Record::built(job.key, made.object, job.name))?, Some(made)))

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::document::{At, Text};
 use super::error::listed;
 use super::lock::{Part, Query};
 use super::place::Place;
+use super::syntax::document::{At, Text};
 use super::{Error, Result};
 use crate::derivation::{About, Action, Role};
 

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::document::Document;
 use super::place::Place;
+use super::syntax::document::Document;
 use super::{Error, Result};
 use crate::derivation::{Action, Download, Pin, PoolFile};
 use crate::fetch::Resolved;
@@ -43,7 +43,7 @@ pub enum Part {
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
+pub struct LockEntry {
     pub query: Query,
     #[serde(deserialize_with = "snapshot")]
     pub snapshot: String,
@@ -82,7 +82,7 @@ impl Locked {
     }
 }
 
-impl Entry {
+impl LockEntry {
     pub fn new(query: Query, resolved: Resolved) -> Result<Self> {
         let rows = resolved.files.into_iter().map(|f| (f.name, f.version, f.archive, f.path, f.size, f.sha256));
         let mut files = rows.map(Locked::try_from).collect::<Result<Vec<_>, _>>().map_err(Error::new)?;
@@ -124,7 +124,7 @@ fn snapshot<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Err
 #[derive(Debug, Default, Deserialize)]
 pub struct Lock {
     #[serde(default, rename = "locked")]
-    pub entries: BTreeMap<String, Entry>,
+    pub entries: BTreeMap<String, LockEntry>,
 }
 
 impl Lock {
@@ -150,7 +150,7 @@ impl Lock {
     }
 
     /// Another name's entry for the same query will do, so that a rename resolves and builds nothing.
-    pub fn get(&self, name: &str, query: &Query) -> Option<&Entry> {
+    pub fn get(&self, name: &str, query: &Query) -> Option<&LockEntry> {
         self.entries.get(name).into_iter().chain(self.entries.values()).find(|entry| entry.query == *query)
     }
 
@@ -188,7 +188,7 @@ impl fmt::Display for Lock {
         let quoted = |text: &str| toml_edit::Value::from(text);
         writeln!(f, "# Written by `drv lock`. Each file is [name, version, archive, path, size, sha256].")?;
         writeln!(f, "version = {VERSION}")?;
-        for (name, Entry { query, snapshot, files }) in &self.entries {
+        for (name, LockEntry { query, snapshot, files }) in &self.entries {
             writeln!(f, "\n[locked.{}]", toml_edit::Key::new(name))?;
             let Query { suite, at, image, source, packages } = query;
             for (key, value) in

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::catalog::{Declaration, Head, Work};
-use super::lock::{Entry, Part};
+use super::lock::{LockEntry, Part};
 use super::place::{Place, built_in_files};
 use super::{Error, Recipes, Result};
 use crate::derivation::{About, Action, Derivation, Graph, Input, Local, Pin, Role, Step};
@@ -71,7 +71,7 @@ impl Lowering<'_> {
         Ok(self.graph.add(Derivation { name, action, inputs, origin, about, internal: head.internal }))
     }
 
-    fn packages(&mut self, toolchain: &Head, entry: &Entry) -> Vec<Input> {
+    fn packages(&mut self, toolchain: &Head, entry: &LockEntry) -> Vec<Input> {
         let packages = entry.files.iter().enumerate().map(|(position, file)| {
             let step = *self.packages.entry(file.pin).or_insert_with(|| {
                 self.graph.add(Derivation {

@@ -6,15 +6,16 @@ use std::collections::BTreeMap;
 
 use url::Url;
 
+use super::Result;
 use super::catalog::{Catalog, Head, check_name};
-use super::document::{Document, Text};
+use super::declare::source::{Patch, Tree};
+use super::declare::upstream;
 use super::import::therock;
-use super::json::{self, Json};
 use super::lower::in_memory;
 use super::place::Place;
-use super::source::{Patch, Tree};
-use super::table::{Table, Value};
-use super::{Result, upstream};
+use super::syntax::document::{Document, Text};
+use super::syntax::json::{self, Json};
+use super::syntax::table::{Table, Value};
 use crate::derivation::{Action, Download, Format, Git, Role, Submodules, Unpack};
 use crate::tree::{Name, TreePath};
 

@@ -3,34 +3,26 @@
 //! `read` takes each table to its own module, which adds declarations to the `catalog`. Once their names are linked,
 //! `lower` makes a graph of those that a command reaches, with what the `lock` says.
 
-mod build;
 mod catalog;
-mod document;
+mod declare;
 mod error;
+#[cfg(test)]
+mod fuzz;
 pub mod import;
 pub mod init;
-mod json;
 mod lock;
 mod lower;
 mod manifest;
-mod merge;
-mod params;
 mod place;
 mod read;
-mod scope;
-mod source;
-mod table;
-mod toolchain;
-#[cfg(test)]
-mod trials;
-mod upstream;
+mod syntax;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use catalog::{Catalog, Declaration, Links, Work};
 pub use error::{Error, Result};
-use lock::{Entry, Lock, Query};
+use lock::{Lock, LockEntry, Query};
 use place::Place;
 
 use crate::derivation::{Action, Graph, Role, Step};
@@ -205,7 +197,7 @@ impl Recipes {
             }
         };
         let resolved = resolved.map_err(|cause| Error::Resolve { name: name.into(), origin, cause: cause.into() })?;
-        let (old, new) = (self.entry(name, query), Entry::new(query.clone(), resolved)?);
+        let (old, new) = (self.entry(name, query), LockEntry::new(query.clone(), resolved)?);
         self.lock = Lock::update(&self.lock_file, |lock| {
             let keep = match old {
                 // The same files keep their date, so that the lock does not change for nothing.
@@ -236,7 +228,7 @@ impl Recipes {
         }
     }
 
-    fn entry(&self, name: &str, query: &Query) -> Option<&Entry> {
+    fn entry(&self, name: &str, query: &Query) -> Option<&LockEntry> {
         [&self.lock].into_iter().chain(&self.other_locks).find_map(|lock| lock.get(name, query))
     }
 }

@@ -3,23 +3,24 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::build::{Draft, Drafts};
 use super::catalog::{Catalog, Work, ends_with_part};
-use super::document::{Document, Text};
+use super::declare::build::{Draft, Drafts};
+use super::declare::params::Params;
+use super::declare::scope::{ABOUT, Scope};
+use super::declare::{merge, source, toolchain};
 use super::lock::{self, Lock};
 use super::manifest::{self, Import};
-use super::params::Params;
 use super::place::Place;
-use super::scope::{ABOUT, Scope};
-use super::table::Value;
-use super::{Error, Options, Result, merge, source, toolchain};
+use super::syntax::document::{Document, Text};
+use super::syntax::table::Value;
+use super::{Error, Options, Result};
 use crate::derivation::Role;
 
 /// Imports come last, so that a file's own faults are reported before theirs.
 const TABLES: &[&str] = &["params", "fetch", "source", "toolchain", "template", "build", "merge", "import"];
 
 /// More than anyone means, and few enough that imports which multiply are refused quickly.
-const MOST_IMPORTS: usize = 256;
+const MAX_IMPORTS: usize = 256;
 
 /// The value of an entry of `pins` whose download `--override` has replaced.
 const OVERRIDDEN: &str = "overridden";
@@ -138,8 +139,8 @@ impl Reader<'_> {
                 return Err((head.at.error(format!("`{place}` imports itself")))
                     .with_hint("the recipes of one directory see each other with no import"));
             }
-            None if self.open.len() + self.read.imports.len() > MOST_IMPORTS => {
-                return Err(head.at.error(format!("the recipes have more than {MOST_IMPORTS} imports")));
+            None if self.open.len() + self.read.imports.len() > MAX_IMPORTS => {
+                return Err(head.at.error(format!("the recipes have more than {MAX_IMPORTS} imports")));
             }
             None => {}
         }

@@ -5,6 +5,7 @@
 //! (`confine`) and then serves one build after another. For each it forks an `init`, the sandbox's PID 1, which makes
 //! the file system (`mounts`) and starts the script.
 
+mod build_shell;
 mod confine;
 mod error;
 mod init;
@@ -14,20 +15,19 @@ mod memory;
 mod mounts;
 mod run;
 mod scratch;
-mod session;
 mod shuffle;
 mod slots;
 mod spec;
-mod visit;
+mod user_command;
 mod wire;
 
+pub use build_shell::BuildShell;
 pub use error::Error;
 pub use memory::memory_available;
 pub use run::{Usage, probe, run};
-pub use session::Session;
 pub use slots::{Held, Slots};
 pub use spec::{Mount, SCRIPT, Spec};
-pub use visit::{Visit, end_like};
+pub use user_command::{UserCommand, end_like};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,7 +35,7 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 pub fn early_main() {
     let served = match std::env::args_os().next() {
         Some(name) if name == launcher::NAME => launcher::serve(),
-        Some(name) if name == visit::NAME => visit::serve(),
+        Some(name) if name == user_command::NAME => user_command::serve(),
         _ => return,
     };
     std::process::exit(served.is_err().into());

@@ -18,23 +18,23 @@ use super::{Lock, Result, Store, disk};
 use crate::tree::{Hash, Node, encoding};
 
 const JOURNAL: &str = "journal";
-const MOST_PROJECTS: usize = 64;
+const MAX_PROJECTS: usize = 64;
 /// So many of a project's runs stay for reports. An older one stays only while it is the last word on some name.
 const RECENT_RUNS: usize = 20;
-const MOST_RUNS: usize = 256;
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_RUNS: usize = 256;
+const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     /// Where the recipes lie. Two projects may mean different things by one name.
     pub project: String,
     /// Oldest first.
-    pub runs: Vec<Entry>,
+    pub runs: Vec<RunEntry>,
     pub names: BTreeMap<String, Seen>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct RunEntry {
     pub run: Hash,
     pub ended: SystemTime,
     /// The files that it needs, its own included, with their sizes.
@@ -63,12 +63,12 @@ impl Journal {
             }
             count += 1;
             bytes += entry.files.iter().filter(|(file, _)| counted.insert(*file)).map(|(_, size)| size).sum::<u64>();
-            age <= 2 || (count <= MOST_RUNS && bytes <= MOST_BYTES)
+            age <= 2 || (count <= MAX_RUNS && bytes <= MAX_BYTES)
         });
         self.runs.reverse();
     }
 
-    fn retain(&mut self, keep: impl FnMut(&Entry) -> bool) {
+    fn retain(&mut self, keep: impl FnMut(&RunEntry) -> bool) {
         self.runs.retain(keep);
         let left: HashSet<_> = self.runs.iter().map(|entry| entry.run).collect();
         self.names.retain(|_, seen| {
@@ -154,7 +154,7 @@ impl Store {
         for &(hash, tree) in trees {
             files.push(known.get(&hash).map_or_else(|| write(hash, &tree.to_listing()), |&size| Ok((hash, size)))?);
         }
-        journal.runs.push(Entry { run, ended, files });
+        journal.runs.push(RunEntry { run, ended, files });
         for &(name, id) in made {
             let before = journal.names.get(name).map(|seen| seen.run);
             journal.names.insert(name.into(), Seen { id, run, before });
@@ -163,7 +163,7 @@ impl Store {
         self.write_file(&dir.join(JOURNAL), &disk::checksummed(&journal))?;
         sweep(&dir, &journal)?;
         if journal.runs.len() == 1 {
-            self.history_dirs()?.iter().skip(MOST_PROJECTS).try_for_each(|dir| disk::remove_tree(dir))?;
+            self.history_dirs()?.iter().skip(MAX_PROJECTS).try_for_each(|dir| disk::remove_tree(dir))?;
         }
         Ok(())
     }
@@ -240,17 +240,17 @@ mod tests {
             let mut journal = Journal::default();
             for number in 0..runs {
                 let run = Hash::of(&number.to_le_bytes());
-                journal.runs.push(Entry { run, ended: at(number), files: vec![(run, size)] });
+                journal.runs.push(RunEntry { run, ended: at(number), files: vec![(run, size)] });
                 journal.names.insert(number.to_string(), Seen { id: run, run, before: None });
             }
             journal.trim();
             assert_eq!(journal.runs.last().unwrap().ended, at(runs - 1));
             journal.names.len()
         };
-        assert_eq!([trimmed(300, 1), trimmed(9, MOST_BYTES / 4), trimmed(9, MOST_BYTES)], [MOST_RUNS, 4, 2]);
+        assert_eq!([trimmed(300, 1), trimmed(9, MAX_BYTES / 4), trimmed(9, MAX_BYTES)], [MAX_RUNS, 4, 2]);
         with_store(|store| {
-            (0..MOST_PROJECTS + 3).for_each(|number| add(store, &number.to_string(), number, "a"));
-            assert_eq!(store.journals().unwrap().len(), MOST_PROJECTS);
+            (0..MAX_PROJECTS + 3).for_each(|number| add(store, &number.to_string(), number, "a"));
+            assert_eq!(store.journals().unwrap().len(), MAX_PROJECTS);
         });
     }
 

@@ -16,47 +16,34 @@
 //! | `runs/` | each running process's lease and scratch |
 //! | `locks`, `reserve`, `size` | every lock; room for `gc` on a full disk; the size when it was last measured |
 
-mod check;
-mod contents;
 mod disk;
 mod error;
-mod fill;
-mod folder;
 mod gc;
-mod hashing;
 pub mod history;
-mod import;
 mod index;
-mod lay_out;
-mod listing;
 mod lock;
-mod mount;
-mod object;
-mod pool;
+mod objects;
+mod process_lease;
 mod record;
-mod reindex;
 mod roots;
-mod run;
 mod scan;
-mod staging;
-mod usage;
 mod verify;
 
-pub use check::Flaw;
-pub use contents::Contents;
+pub use disk::folder::remove_tree;
 pub use disk::if_present;
+pub use disk::mount::{full_disk_hint, release_reserve};
 pub use error::{Error, Result};
-pub use folder::remove_tree;
 pub use gc::{Collected, Garbage, GarbageKind, Policy};
 pub use lock::Lock;
-pub use mount::{full_disk_hint, release_reserve};
-pub use object::{Object, label};
+pub use objects::contents::Contents;
+pub use objects::staging::{Staged, Staging};
+pub use objects::{Object, label};
+pub use process_lease::Scratch;
 pub use record::{Cost, Record, Signature};
 pub use roots::{Root, RootKind};
-pub use run::Scratch;
 pub use scan::exactly;
-pub use staging::{Staged, Staging};
 pub use verify::Findings;
+pub use verify::check::Flaw;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -65,8 +52,10 @@ use fs_err as fs;
 use parking_lot::Mutex;
 
 use crate::tree::Hash;
+use disk::{folder, mount};
 use index::Index;
 use lock::Fixed;
+use verify::reindex;
 
 /// Raised with every migration and every change of layout.
 const FORMAT: u32 = 1;
@@ -90,7 +79,7 @@ pub struct Store {
     boot: String,
     index: Index,
     /// Begun on first need, so that a command which only reads or collects writes nothing.
-    run: Mutex<Option<run::Run>>,
+    run: Mutex<Option<process_lease::ProcessLease>>,
     /// The objects that this process has leased and found whole. They cannot go away while it lives.
     in_use: Mutex<HashMap<Hash, Object>>,
     _presence: Lock,

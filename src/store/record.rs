@@ -102,8 +102,8 @@ impl Store {
     /// Whether a download's pin has been met, but by none of these URLs. Then they may be a new version's, beside a
     /// hash that someone forgot to change.
     pub fn urls_are_untried(&self, key: &Hash, urls: &[String]) -> Result<bool> {
-        let witnesses = self.index.witnesses(key)?;
-        Ok(!witnesses.is_empty() && !urls.iter().any(|url| witnesses.contains(&Hash::of(url.as_bytes()))))
+        let verified_urls = self.index.verified_urls(key)?;
+        Ok(!verified_urls.is_empty() && !urls.iter().any(|url| verified_urls.contains(&Hash::of(url.as_bytes()))))
     }
 
     pub fn note_urls(&self, key: &Hash, urls: &[String]) -> Result<()> {

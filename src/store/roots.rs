@@ -16,12 +16,13 @@ use fs_err as fs;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::listing::Listing;
+use super::disk::mount::View;
+use super::disk::usage::Footprint;
+use super::disk::{self, folder};
 use super::lock::{Fixed, Lock};
-use super::mount::View;
-use super::object::is_store_path;
-use super::usage::Footprint;
-use super::{Error, Object, Result, Store, disk, folder, remove_tree, run};
+use super::objects::is_store_path;
+use super::objects::listing::Listing;
+use super::{Error, Object, Result, Store, process_lease, remove_tree};
 use crate::tree::Hash;
 use crate::watch::Watch;
 
@@ -169,10 +170,11 @@ impl Store {
     /// The roots, and the files that are damaged.
     pub(super) fn read_roots(&self) -> Result<(Vec<Root>, Vec<PathBuf>)> {
         // Leases first: a process saves its root before its lease ends, so one of the two is seen.
-        let running = run::leases(&self.dir)?.into_iter().map(|run::Lease { path, since, objects }| {
-            let name = last_part(&path).split('-').next().unwrap_or_default().into();
-            Root { kind: RootKind::Running, name, since, objects, downloads: Vec::new(), target: None, file: path }
-        });
+        let running =
+            process_lease::leases(&self.dir)?.into_iter().map(|process_lease::Lease { path, since, objects }| {
+                let name = last_part(&path).split('-').next().unwrap_or_default().into();
+                Root { kind: RootKind::Running, name, since, objects, downloads: Vec::new(), target: None, file: path }
+            });
         let (mut roots, mut broken): (Vec<_>, _) = (running.collect(), Vec::new());
         for file in folder::paths_in(&self.dir.join("roots"))? {
             let saved = disk::read_checksummed::<Saved>(&file)?;

@@ -10,13 +10,13 @@ use crate::limit;
 
 /// One entry, with `D` standing for what is said of a directory.
 #[derive(Serialize, Deserialize)]
-enum Entry<'a, D> {
+enum EncodedNode<'a, D> {
     File(File),
     Symlink(&'a [u8]),
     Dir(D),
 }
 
-impl<'a, D> Entry<'a, D> {
+impl<'a, D> EncodedNode<'a, D> {
     fn new(node: &'a Node, dir: impl FnOnce(&Dir) -> D) -> Self {
         match node {
             Node::File(file) => Self::File(*file),
@@ -26,22 +26,22 @@ impl<'a, D> Entry<'a, D> {
     }
 }
 
-type Row<'a> = (u32, &'a [u8], Entry<'a, ()>);
+type Row<'a> = (u32, &'a [u8], EncodedNode<'a, ()>);
 
 fn hash_dir(dir: &Dir) -> Hash {
-    let entries = dir.entries().iter().map(|(name, node)| (name.as_bytes(), Entry::new(node, hash_dir)));
+    let entries = dir.entries().iter().map(|(name, node)| (name.as_bytes(), EncodedNode::new(node, hash_dir)));
     Hash::tagged("drv directory 1", &entries.collect::<Vec<_>>())
 }
 
 impl Node {
     /// The tree hash, which `tree_hash` pins.
     pub fn hash(&self) -> Hash {
-        Hash::tagged("drv tree 1", &Entry::new(self, hash_dir))
+        Hash::tagged("drv tree 1", &EncodedNode::new(self, hash_dir))
     }
 
     pub fn to_listing(&self) -> Vec<u8> {
         fn add<'a>(rows: &mut Vec<Row<'a>>, depth: u32, name: &'a [u8], node: &'a Node) {
-            rows.push((depth, name, Entry::new(node, |_| ())));
+            rows.push((depth, name, EncodedNode::new(node, |_| ())));
             for (name, child) in node.as_dir().into_iter().flat_map(Dir::entries) {
                 add(rows, depth + 1, name.as_bytes(), child);
             }
@@ -58,9 +58,9 @@ impl Node {
         limit::ENTRIES.check(count.saturating_sub(1))?;
         let mut rows = encoding::decode::<Vec<Row>>(bytes)?.into_iter();
         let leaf = |entry| match entry {
-            Entry::File(file) => Ok(Some(Node::File(file))),
-            Entry::Symlink(target) => Target::new(target).map(|target| Some(Node::Symlink(target))),
-            Entry::Dir(()) => Ok(None),
+            EncodedNode::File(file) => Ok(Some(Node::File(file))),
+            EncodedNode::Symlink(target) => Target::new(target).map(|target| Some(Node::Symlink(target))),
+            EncodedNode::Dir(()) => Ok(None),
         };
         let Some((0, b"", root)) = rows.next() else { return Err(malformed("has no root")) };
         if let Some(node) = leaf(root)? {

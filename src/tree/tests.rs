@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use data_encoding::HEXLOWER;
 
 use super::*;
-use crate::trial::{self, Dice};
+use crate::fuzz::{self, Rng};
 
 fn sample() -> Node {
-    trial::tree(&[("bin/x", "#!x"), ("empty", "/"), ("link", "-> bin/x"), ("text", "abc")], &Memory::default()).into()
+    fuzz::tree(&[("bin/x", "#!x"), ("empty", "/"), ("link", "-> bin/x"), ("text", "abc")], &Memory::default()).into()
 }
 
 fn path(text: &str) -> TreePath {
@@ -35,7 +35,7 @@ fn hashes_are_the_known_ones() {
 
 #[test]
 fn a_listing_has_the_known_bytes() {
-    let tree = Node::from(trial::tree(&[("d/l", "-> ."), ("f", "abc")], &Memory::default()));
+    let tree = Node::from(fuzz::tree(&[("d/l", "-> ."), ("f", "abc")], &Memory::default()));
     // The number of rows; then each row's depth, name, kind and what that kind holds.
     let rows = "0400000000000000
         00000000 0000000000000000    02000000
@@ -47,14 +47,14 @@ fn a_listing_has_the_known_bytes() {
 }
 
 /// Few names and few contents, so that two trees often meet. `a.` sorts between `a` and `a/a` as a whole path.
-fn random_dir(dice: &mut Dice, depth: usize) -> Dir {
-    let entries = (0..dice.below(5)).map(|_| {
-        let node = match dice.below(8) {
-            0..4 if depth > 0 => random_dir(dice, depth - 1).into(),
-            4 => Node::Symlink(Target::new(dice.pick(&["a", "../b", "/a/b", "."])).unwrap()),
-            _ => File::of(dice.pick(&[b"a", b"a", b"a", b"b"]), dice.one_in(8)).into(),
+fn random_dir(rng: &mut Rng, depth: usize) -> Dir {
+    let entries = (0..rng.below(5)).map(|_| {
+        let node = match rng.below(8) {
+            0..4 if depth > 0 => random_dir(rng, depth - 1).into(),
+            4 => Node::Symlink(Target::new(rng.pick(&["a", "../b", "/a/b", "."])).unwrap()),
+            _ => File::of(rng.pick(&[b"a", b"a", b"a", b"b"]), rng.one_in(8)).into(),
         };
-        (Name::new(dice.pick::<&[u8]>(&[b"a", b"a.", b"b", b"c", b"d", b"\xff"])).unwrap(), node)
+        (Name::new(rng.pick::<&[u8]>(&[b"a", b"a.", b"b", b"c", b"d", b"\xff"])).unwrap(), node)
     });
     entries.collect()
 }
@@ -72,15 +72,14 @@ fn flat(dir: &Dir) -> BTreeMap<TreePath, Node> {
 
 #[test]
 fn trees_are_equal_exactly_when_their_hashes_and_listings_are() {
-    trial::rounds(2000, |dice| {
-        let old = random_dir(dice, 3);
+    fuzz::rounds(2000, |rng| {
+        let old = random_dir(rng, 3);
         let mut new = old.clone();
-        if let Some((path, _)) = flat(&old).into_iter().nth(dice.below(6)) {
+        if let Some((path, _)) = flat(&old).into_iter().nth(rng.below(6)) {
             new.remove(&path);
             let kept = old.get(&path).unwrap().clone();
-            let (renamed, other) = (path.parent().unwrap().join(&Name::new("b").unwrap()), random_dir(dice, 1));
-            _ = new
-                .insert(dice.pick(&[&path, &renamed]), dice.pick(&[kept, other.into(), File::of(b"a", true).into()]));
+            let (renamed, other) = (path.parent().unwrap().join(&Name::new("b").unwrap()), random_dir(rng, 1));
+            _ = new.insert(rng.pick(&[&path, &renamed]), rng.pick(&[kept, other.into(), File::of(b"a", true).into()]));
         }
         let same = flat(&old) == flat(&new);
         let [old, new] = [old, new].map(Node::from);
@@ -92,8 +91,8 @@ fn trees_are_equal_exactly_when_their_hashes_and_listings_are() {
 
 #[test]
 fn a_diff_holds_the_leaves_that_differ_and_leads_from_one_tree_to_the_other() {
-    trial::rounds(2000, |dice| {
-        let (old, new) = (random_dir(dice, 3), random_dir(dice, 3));
+    fuzz::rounds(2000, |rng| {
+        let (old, new) = (random_dir(rng, 3), random_dir(rng, 3));
         let (before, after) = (Node::from(old.clone()), Node::from(new.clone()));
         let changes = diff(&before, &after);
         assert!(changes.is_sorted_by(|a, b| a.path.parts().lt(b.path.parts())));
@@ -118,9 +117,9 @@ fn a_diff_holds_the_leaves_that_differ_and_leads_from_one_tree_to_the_other() {
 
 #[test]
 fn a_merge_is_the_union_of_its_trees_or_names_a_real_conflict() {
-    trial::rounds(3000, |dice| {
-        let trees: Vec<_> = (0..dice.below(5)).map(|_| random_dir(dice, 3)).collect();
-        let preferred = dice.below(trees.len() + 1);
+    fuzz::rounds(3000, |rng| {
+        let trees: Vec<_> = (0..rng.below(5)).map(|_| random_dir(rng, 3)).collect();
+        let preferred = rng.below(trees.len() + 1);
         let (mut union, mut conflicts) = (BTreeMap::<TreePath, (usize, Node)>::new(), BTreeSet::new());
         for (number, tree) in trees.iter().enumerate() {
             for (path, node) in flat(tree) {
@@ -146,16 +145,16 @@ fn a_merge_is_the_union_of_its_trees_or_names_a_real_conflict() {
 #[test]
 fn a_package_is_installed_through_links_to_directories() {
     let memory = Memory::default();
-    let mut root = trial::tree(&[("bin", "-> usr/bin"), ("usr/bin/ls", "1"), ("usr/bin/sh", "1")], &memory);
-    root.install(&trial::tree(&[("bin/sh", "2"), ("usr", "-> bin")], &memory)).unwrap();
-    assert_eq!(root, trial::tree(&[("bin", "-> usr/bin"), ("usr/bin/ls", "1"), ("usr/bin/sh", "2")], &memory));
+    let mut root = fuzz::tree(&[("bin", "-> usr/bin"), ("usr/bin/ls", "1"), ("usr/bin/sh", "1")], &memory);
+    root.install(&fuzz::tree(&[("bin/sh", "2"), ("usr", "-> bin")], &memory)).unwrap();
+    assert_eq!(root, fuzz::tree(&[("bin", "-> usr/bin"), ("usr/bin/ls", "1"), ("usr/bin/sh", "2")], &memory));
 }
 
 #[test]
 fn a_resolved_path_holds_no_symlink() {
-    trial::rounds(2000, |dice| {
-        let root = random_dir(dice, 3);
-        let parts: Vec<_> = (0..dice.below(5)).map(|_| dice.pick(&["a", "b", "c", "..", ".", ""])).collect();
+    fuzz::rounds(2000, |rng| {
+        let root = random_dir(rng, 3);
+        let parts: Vec<_> = (0..rng.below(5)).map(|_| rng.pick(&["a", "b", "c", "..", ".", ""])).collect();
         if let Some(real) = root.resolve(parts.join("/").as_bytes()).filter(|real| !real.is_root()) {
             assert!(matches!(root.get(&real), Some(Node::File(_) | Node::Dir(_))), "{real}");
         }
@@ -165,32 +164,32 @@ fn a_resolved_path_holds_no_symlink() {
 #[test]
 fn a_value_decodes_from_its_encoding_and_from_nothing_longer_or_shorter() {
     type Value = (Hash, u64, Option<bool>, Vec<String>);
-    trial::rounds(500, |dice| {
-        let texts = (0..dice.below(4)).map(|_| "é".repeat(dice.below(4))).collect();
+    fuzz::rounds(500, |rng| {
+        let texts = (0..rng.below(4)).map(|_| "é".repeat(rng.below(4))).collect();
         let value: Value =
-            (Hash::of(&dice.bytes(1)), dice.below(usize::MAX) as u64, dice.pick(&[None, Some(true)]), texts);
+            (Hash::of(&rng.bytes(1)), rng.below(usize::MAX) as u64, rng.pick(&[None, Some(true)]), texts);
         let bytes = encoding::encode(&value);
         assert_eq!(encoding::decode::<Value>(&bytes).unwrap(), value);
-        assert!(encoding::decode::<Value>(&bytes[..dice.below(bytes.len())]).is_err());
-        assert!(encoding::decode::<Value>(&[bytes, dice.bytes(1)].concat()).is_err());
+        assert!(encoding::decode::<Value>(&bytes[..rng.below(bytes.len())]).is_err());
+        assert!(encoding::decode::<Value>(&[bytes, rng.bytes(1)].concat()).is_err());
     });
 }
 
 /// Whatever is accepted is the one form of its value.
 #[test]
 fn fuzz_listings_paths_and_hashes() {
-    trial::rounds(5000, |dice| {
-        let listing = Node::from(random_dir(dice, 3)).to_listing();
-        let listing = dice.mutate(&listing);
+    fuzz::rounds(5000, |rng| {
+        let listing = Node::from(random_dir(rng, 3)).to_listing();
+        let listing = rng.mutate(&listing);
         if let Ok(tree) = Node::from_listing(&listing) {
             assert_eq!(tree.to_listing(), listing);
         }
-        if let Ok(path) = TreePath::parse(dice.mutate(b"./a/..x//b./.c/")) {
+        if let Ok(path) = TreePath::parse(rng.mutate(b"./a/..x//b./.c/")) {
             assert!(path.parts().all(|part| Name::new(part).is_ok()));
             assert_eq!(path.names().collect::<TreePath>(), path);
         }
         let hash = Hash::of(&listing);
-        let [long, short] = [hash.to_string(), hash.short()].map(|text| dice.mutate(text.as_bytes()));
+        let [long, short] = [hash.to_string(), hash.short()].map(|text| rng.mutate(text.as_bytes()));
         let [long, short] = [&long, &short].map(|bytes| String::from_utf8_lossy(bytes));
         if let Ok(hash) = long.parse::<Hash>() {
             assert_eq!(hash.to_string(), long.trim().to_lowercase());

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
-use super::model::Dice;
+use super::model::Rng;
 use super::*;
 
 #[test]
@@ -148,12 +148,12 @@ fn kill_at_random(kills: usize) {
         s.drv(arguments).ok();
         start.elapsed()
     };
-    let (mut dice, mut lengths, mut killed) = (Dice::new(0), [timed("realise top"), timed("gc")], 0);
+    let (mut rng, mut lengths, mut killed) = (Rng::new(0), [timed("realise top"), timed("gc")], 0);
     for round in 0.. {
-        let commands = [format!("realise top --set n={}", dice.below(12)), "gc".into()];
-        let which = usize::from(dice.below(3) == 0);
+        let commands = [format!("realise top --set n={}", rng.below(12)), "gc".into()];
+        let which = usize::from(rng.below(3) == 0);
         let mut child = s.drv(&commands[which]).spawn();
-        thread::sleep(lengths[which] * dice.below(100) as u32 / 100);
+        thread::sleep(lengths[which] * rng.below(100) as u32 / 100);
         child.kill().unwrap();
         let output = Output::of(child);
         assert!(output.status.code().is_none_or(|code| code == 0), "{output:?}");

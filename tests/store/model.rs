@@ -11,9 +11,9 @@ use super::*;
 /// Each derivation's references, and its inputs for the build only.
 const GRAPH: [(&[usize], &[usize]); 5] = [(&[], &[]), (&[], &[0]), (&[0], &[1]), (&[1, 2], &[]), (&[2], &[3])];
 
-pub struct Dice(blake3::OutputReader);
+pub struct Rng(blake3::OutputReader);
 
-impl Dice {
+impl Rng {
     pub fn new(seed: u64) -> Self {
         Self(blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof())
     }
@@ -73,15 +73,15 @@ fn stored(s: &Space) -> BTreeSet<Words> {
 }
 
 fn play(seed: u64, moves: usize) {
-    let (s, mut dice, mut model) = (Space::new(), Dice::new(seed), Model::default());
+    let (s, mut rng, mut model) = (Space::new(), Rng::new(seed), Model::default());
     s.recipe(model.recipe());
     s.drv("keep host").ok();
     for turn in 0..moves {
-        let (nth, link) = (dice.below(GRAPH.len()), format!("link{}", dice.below(3)));
-        let pause = Duration::from_micros(100 << dice.below(13));
-        match dice.below(12) {
+        let (nth, link) = (rng.below(GRAPH.len()), format!("link{}", rng.below(3)));
+        let pause = Duration::from_micros(100 << rng.below(13));
+        match rng.below(12) {
             0 | 1 => {
-                model.versions[nth] = dice.below(3);
+                model.versions[nth] = rng.below(3);
                 s.recipe(model.recipe());
             }
             2 | 3 => {
@@ -108,7 +108,7 @@ fn play(seed: u64, moves: usize) {
                 std::thread::sleep(pause);
                 kill(child);
             }
-            9 => _ = s.drv(["gc --keep 1", "gc --max-size 1", "gc --older-than 1s"][dice.below(3)]).ok(),
+            9 => _ = s.drv(["gc --keep 1", "gc --max-size 1", "gc --older-than 1s"][rng.below(3)]).ok(),
             _ => {
                 s.drv("gc").ok();
                 assert_eq!(stored(&s), model.rooted(), "seed {seed}, turn {turn}");

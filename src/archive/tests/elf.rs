@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::archive::elf::{Dynamic, dynamic, parts};
-use crate::trial::run;
+use crate::fuzz::run;
 
 pub fn compile(dir: &Path, value: u32) -> Vec<u8> {
     fs::write(dir.join("x.c"), format!("int x = {value}; int get(void) {{ return x; }}")).unwrap();

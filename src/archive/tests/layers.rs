@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::archive::apply_layer;
-use crate::trial::tree;
+use crate::fuzz::tree;
 
 type Rows<'a> = &'a [(&'a str, &'a str)];
 

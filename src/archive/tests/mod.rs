@@ -12,8 +12,8 @@ use tar::EntryType;
 
 use super::{Codec, Result, compress::compressed, pack};
 use crate::derivation::Unpack;
+use crate::fuzz::Rng;
 use crate::tree::{Dir, Memory, Name, Node, Sink, Target, TreePath};
-use crate::trial::Dice;
 use crate::watch::Watch;
 
 const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Bzip2, Codec::Xz, Codec::Zstd];
@@ -34,7 +34,7 @@ fn compress(codec: Codec, bytes: &[u8]) -> Vec<u8> {
     out
 }
 
-/// A tar of any entries in any order, written as for `trial::tree`. `=> NAME` is a hard link, and `!` a device.
+/// A tar of any entries in any order, written as for `fuzz::tree`. `=> NAME` is a hard link, and `!` a device.
 fn tar_of(rows: &[(&str, &str)]) -> Vec<u8> {
     let add = |tar: &mut pack::Tar, name: &str, text: &str| {
         let (kind, target, contents) = match text.split_at_checked(3) {
@@ -53,25 +53,25 @@ fn tar_of(rows: &[(&str, &str)]) -> Vec<u8> {
 }
 
 /// Names and targets that straddle the formats' field widths, and files that straddle a block.
-fn random_tree(dice: &mut Dice, memory: &Memory, depth: usize) -> Dir {
-    let name = |dice: &mut Dice| {
+fn random_tree(rng: &mut Rng, memory: &Memory, depth: usize) -> Dir {
+    let name = |rng: &mut Rng| {
         let stem =
-            dice.pick::<&[u8]>(&[b"a", b"lib", b"two words", b"caf\xc3\xa9", b"\xff\xfe", b"a\nb", b"-x", b"BZh9"]);
-        [stem, &vec![b'x'; dice.pick(&[0, 0, 0, 1, 45, 94, 99, 160])]].concat()
+            rng.pick::<&[u8]>(&[b"a", b"lib", b"two words", b"caf\xc3\xa9", b"\xff\xfe", b"a\nb", b"-x", b"BZh9"]);
+        [stem, &vec![b'x'; rng.pick(&[0, 0, 0, 1, 45, 94, 99, 160])]].concat()
     };
-    let entries = (0..dice.below(6)).map(|_| {
-        let node = match dice.below(6) {
-            0 | 1 if depth > 0 => random_tree(dice, memory, depth - 1).into(),
+    let entries = (0..rng.below(6)).map(|_| {
+        let node = match rng.below(6) {
+            0 | 1 if depth > 0 => random_tree(rng, memory, depth - 1).into(),
             2 => {
-                let start = dice.pick(&["", "../", "/", ".//"]);
-                Node::Symlink(Target::new([start.as_bytes(), &name(dice)].concat()).unwrap())
+                let start = rng.pick(&["", "../", "/", ".//"]);
+                Node::Symlink(Target::new([start.as_bytes(), &name(rng)].concat()).unwrap())
             }
             _ => {
-                let size = dice.pick(&[0, 1, 7, 511, 512, 513, 3000]);
-                memory.write(&TreePath::default(), dice.one_in(3), &mut &dice.bytes(size)[..]).unwrap().into()
+                let size = rng.pick(&[0, 1, 7, 511, 512, 513, 3000]);
+                memory.write(&TreePath::default(), rng.one_in(3), &mut &rng.bytes(size)[..]).unwrap().into()
             }
         };
-        (Name::new(name(dice)).unwrap(), node)
+        (Name::new(name(rng)).unwrap(), node)
     });
     entries.collect()
 }

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use super::*;
 use crate::archive::{apply_layer, elf, unpack};
 use crate::derivation::Format;
+use crate::fuzz::{self, run};
 use crate::tree::File;
-use crate::trial::{self, run};
 
 /// Keeps nothing, and is full after 4 MiB of one file: a mutated size can stand for a terabyte of holes.
 struct SmallDisk;
@@ -25,7 +25,7 @@ fn tars() -> Vec<Vec<u8>> {
     let (dir, long) = (tempfile::tempdir().unwrap(), "long/".repeat(30) + "name");
     let rows = [(&long[..], "text"), ("link", &format!("-> {long}")), ("d/.wh.x", ""), ("d/.wh..wh..opq", "")];
     let memory = Memory::default();
-    trial::to_disk(&trial::tree(&rows, &memory), &memory, dir.path());
+    fuzz::to_disk(&fuzz::tree(&rows, &memory), &memory, dir.path());
     let holed = fs::File::create(dir.path().join("holed")).unwrap();
     holed.write_all_at(b"x", 40_960).unwrap();
     let real = ["--format=gnu", "--format=pax"].map(|format| run(dir.path(), "tar", &["-cSf-", "-b1", format, "."]));
@@ -65,14 +65,14 @@ fn fuzz_archives_and_layers() {
     let mut others: Vec<_> = CODECS.iter().map(|&codec| compress(codec, &tars[2])).collect();
     others.extend([deb(&others[2]), zip(), zip()]);
     tars[..3].iter().chain(&others).for_each(|sound| _ = unpacked(sound, Unpack::default()).unwrap());
-    trial::rounds(2000, move |dice| {
-        let samples = dice.pick(&[&tars, &tars, &others]);
-        let sample = dice.pick(samples);
-        let mut bytes = dice.mutate(&sample);
+    fuzz::rounds(2000, move |rng| {
+        let samples = rng.pick(&[&tars, &tars, &others]);
+        let sample = rng.pick(samples);
+        let mut bytes = rng.mutate(&sample);
         mend_checksums(&mut bytes);
         let (file, watch) = (saved(&bytes), Watch::default());
         let format = if sample.starts_with(b"artifact") { Format::TheRock } else { Format::Auto };
-        _ = unpack(file.path(), &Unpack { strip: dice.below(2), format }, &SmallDisk, &watch);
+        _ = unpack(file.path(), &Unpack { strip: rng.below(2), format }, &SmallDisk, &watch);
         _ = apply_layer(&mut Dir::default(), file.path(), &SmallDisk, &watch);
     });
 }
@@ -83,9 +83,9 @@ fn fuzz_elf() {
     let library = super::elf::compile(dir.path(), 1);
     run(dir.path(), "ar", &["rc", "x.a", "libx.so"]);
     let archive = fs::read(dir.path().join("x.a")).unwrap();
-    trial::rounds(2000, move |dice| {
-        let sample = dice.pick(&[&library, &library, &archive]);
-        let bytes = dice.mutate(sample);
+    fuzz::rounds(2000, move |rng| {
+        let sample = rng.pick(&[&library, &library, &archive]);
+        let bytes = rng.mutate(sample);
         elf::dynamic(saved(&bytes).path()).unwrap();
         elf::parts(&bytes);
     });

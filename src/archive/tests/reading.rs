@@ -6,40 +6,40 @@ use std::os::unix::fs::FileExt;
 use super::*;
 use crate::archive::Error;
 use crate::derivation::Format;
-use crate::trial::{self, run, tree};
+use crate::fuzz::{self, run, tree};
 
 const THEROCK: Unpack = Unpack { strip: 0, format: Format::TheRock };
 
 #[test]
 fn random_archives_unpack_as_with_gnu_tar() {
-    trial::rounds(60, |dice| {
+    fuzz::rounds(60, |rng| {
         let (dir, memory) = (tempfile::tempdir().unwrap(), Memory::default());
         let (dir, top) = (dir.path(), dir.path().join("in/top"));
-        let original = random_tree(dice, &memory, 3);
-        trial::to_disk(&original, &memory, &top);
-        for (number, (path, _)) in Node::from(original).files().iter().enumerate().filter(|_| dice.one_in(3)) {
+        let original = random_tree(rng, &memory, 3);
+        fuzz::to_disk(&original, &memory, &top);
+        for (number, (path, _)) in Node::from(original).files().iter().enumerate().filter(|_| rng.one_in(3)) {
             fs::hard_link(top.join(path.as_path()), top.join(format!("hard{number}"))).unwrap();
         }
-        if dice.one_in(3) {
+        if rng.one_in(3) {
             let holed = fs::File::create(top.join("holed")).unwrap();
-            (0..dice.below(30) as u64).for_each(|part| holed.write_all_at(&dice.bytes(9), part * 20_000).unwrap());
-            holed.set_len(dice.pick(&[590_000, 1_200_000])).unwrap();
+            (0..rng.below(30) as u64).for_each(|part| holed.write_all_at(&rng.bytes(9), part * 20_000).unwrap());
+            holed.set_len(rng.pick(&[590_000, 1_200_000])).unwrap();
         }
 
-        let format = dice.pick(&["--format=gnu", "--format=oldgnu", "--format=pax"]);
-        let (member, depth) = dice.pick(&[("top", 1), (".", 2), ("./top/", 2)]);
+        let format = rng.pick(&["--format=gnu", "--format=oldgnu", "--format=pax"]);
+        let (member, depth) = rng.pick(&[("top", 1), (".", 2), ("./top/", 2)]);
         run(dir, "tar", &["-cf", "a.tar", "--sparse", "--sort=name", format, "-C", "in", member]);
-        let strip = dice.below(depth + 1);
+        let strip = rng.below(depth + 1);
         fs::create_dir(dir.join("out")).unwrap();
         run(dir, "tar", &["-xf", "a.tar", "-C", "out", &format!("--strip-components={strip}")]);
 
         let mut bytes = fs::read(dir.join("a.tar")).unwrap();
-        if !dice.one_in(4) {
-            let (codec, (first, second)) = (dice.pick(&CODECS), bytes.split_at(dice.below(bytes.len())));
+        if !rng.one_in(4) {
+            let (codec, (first, second)) = (rng.pick(&CODECS), bytes.split_at(rng.below(bytes.len())));
             bytes = [compress(codec, first), compress(codec, second)].concat();
         }
         let ours = unpacked(&bytes, Unpack { strip, ..Unpack::default() }).unwrap();
-        assert_eq!(ours, trial::from_disk(&dir.join("out"), &memory));
+        assert_eq!(ours, fuzz::from_disk(&dir.join("out"), &memory));
     });
 }
 

@@ -2,23 +2,23 @@
 
 use super::*;
 use crate::archive::nar;
-use crate::trial::{self, run};
+use crate::fuzz::{self, run};
 
 #[test]
 fn gnu_tar_reads_random_trees_back() {
-    trial::rounds(40, |dice| {
+    fuzz::rounds(40, |rng| {
         let (dir, memory) = (tempfile::tempdir().unwrap(), Memory::default());
-        let (original, mut bytes) = (random_tree(dice, &memory, 3), Vec::new());
+        let (original, mut bytes) = (random_tree(rng, &memory, 3), Vec::new());
         pack::tar(&original, &memory, Codec::Gzip, &mut bytes).unwrap();
         run(dir.path(), "tar", &["-xzf".as_ref(), saved(&bytes).path().as_os_str()]);
-        assert_eq!(trial::from_disk(dir.path(), &memory), original);
+        assert_eq!(fuzz::from_disk(dir.path(), &memory), original);
     });
 }
 
 #[test]
 fn gzip_reads_many_blocks_of_noise_as_one_stream() {
-    trial::rounds(1, |dice| {
-        let bytes = [dice.bytes(2 << 20), vec![7; 15 << 20], dice.bytes(5)].concat();
+    fuzz::rounds(1, |rng| {
+        let bytes = [rng.bytes(2 << 20), vec![7; 15 << 20], rng.bytes(5)].concat();
         let file = saved(&compress(Codec::Gzip, &bytes));
         assert!(run(file.path().parent().unwrap(), "gzip", &["-dc".as_ref(), file.path().as_os_str()]) == bytes);
     });
@@ -27,7 +27,7 @@ fn gzip_reads_many_blocks_of_noise_as_one_stream() {
 #[test]
 fn a_nar_has_the_hash_that_nix_gives() {
     let memory = Memory::default();
-    let tree = trial::tree(&[("bin/x", "#!x"), ("empty", "/"), ("link", "-> bin/x"), ("text", "12345678")], &memory);
+    let tree = fuzz::tree(&[("bin/x", "#!x"), ("empty", "/"), ("link", "-> bin/x"), ("text", "12345678")], &memory);
     let mut out = pack::Measured::new(std::io::sink());
     nar::write(&tree.into(), &memory, &mut out).unwrap();
     // From `nix hash path --base16`, version 2.26.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use fs_err as fs;
 use tempfile::NamedTempFile;
 
-use super::{Backend, Dated, Entry, buffer, dated};
+use super::{Backend, Dated, ListedFile, buffer, dated};
 use crate::cache::{Error, Result, format};
 use crate::limit;
 use crate::store::if_present;
@@ -31,8 +31,8 @@ fn look<T>(work: impl Fn() -> io::Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn entry(key: String, metadata: &Metadata) -> Entry {
-    Entry { key, size: metadata.len(), modified: dated(metadata.modified().ok()) }
+fn entry(key: String, metadata: &Metadata) -> ListedFile {
+    ListedFile { key, size: metadata.len(), modified: dated(metadata.modified().ok()) }
 }
 
 impl Directory {
@@ -93,7 +93,7 @@ impl Backend for Directory {
         Ok(self.read_part(key, range, watch)?.map(|file| file.value))
     }
 
-    fn stat(&self, key: &str, _: &Watch) -> Result<Option<Entry>> {
+    fn stat(&self, key: &str, _: &Watch) -> Result<Option<ListedFile>> {
         Ok(look(|| fs::metadata(self.root.join(key)))?.map(|metadata| entry(key.into(), &metadata)))
     }
 
@@ -114,7 +114,7 @@ impl Backend for Directory {
         Ok(())
     }
 
-    fn list(&self, watch: &Watch) -> Result<Vec<Entry>> {
+    fn list(&self, watch: &Watch) -> Result<Vec<ListedFile>> {
         let (mut entries, mut pending) = (Vec::new(), vec![format::ROOT.to_owned()]);
         while let Some(dir) = pending.pop() {
             watch.check()?;

@@ -22,7 +22,7 @@ use web::{Site, Web};
 pub const TOKEN_VARIABLE: &str = "DRV_PUSH_TOKEN";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct ListedFile {
     pub key: String,
     pub size: u64,
     /// By the cache's own clock, in milliseconds since 1970.
@@ -43,14 +43,14 @@ pub trait Backend: Send + Sync {
     /// Gives less than `range` only if the file ends first.
     fn read_range(&self, key: &str, range: Range<u64>, watch: &Watch) -> Result<Option<Vec<u8>>>;
 
-    fn stat(&self, key: &str, watch: &Watch) -> Result<Option<Entry>>;
+    fn stat(&self, key: &str, watch: &Watch) -> Result<Option<ListedFile>>;
 
     fn write(&self, key: &str, bytes: Vec<u8>, watch: &Watch) -> Result<()>;
 
     fn delete(&self, key: &str, watch: &Watch) -> Result<()>;
 
     /// Every file that [`format::is_key`] accepts. Only upkeep needs this.
-    fn list(&self, watch: &Watch) -> Result<Vec<Entry>>;
+    fn list(&self, watch: &Watch) -> Result<Vec<ListedFile>>;
 
     /// The latest refusal that was taken for an absent file, as a bucket without list rights gives.
     fn take_refusal(&self) -> Option<Error> {

@@ -8,16 +8,17 @@ use parking_lot::Mutex;
 use url::Url;
 
 use super::s3::{self, Bucket};
-use super::{Backend, Dated, Entry, Role, buffer, dated};
+use super::{Backend, Dated, ListedFile, Role, buffer, dated};
 use crate::cache::{Error, Result, format};
-use crate::http::{self, Cause, Client, Method, Patience, Request, Response};
+use crate::http::{self, Cause, Client, Method, Request, Response, RetryPolicy};
 use crate::limit::{self, Limit};
 use crate::text::without_bom;
 use crate::watch::Watch;
 
 /// A reader tries again only when a failure came quickly, so a dead cache costs it less than ten seconds.
-const READER: Patience = Patience { stall: Duration::from_secs(8), tries: 4, window: Duration::from_millis(1500) };
-const WRITER: Patience = Patience { stall: Duration::from_secs(30), tries: 5, window: Duration::MAX };
+const READER: RetryPolicy =
+    RetryPolicy { stall: Duration::from_secs(8), tries: 4, window: Duration::from_millis(1500) };
+const WRITER: RetryPolicy = RetryPolicy { stall: Duration::from_secs(30), tries: 5, window: Duration::MAX };
 /// A body that trickles in more slowly than this, in bytes a second, has stalled.
 const TRICKLE: u64 = 1024;
 
@@ -28,7 +29,7 @@ pub enum Site {
 
 pub struct Web {
     site: Site,
-    patience: Patience,
+    patience: RetryPolicy,
     client: Client,
     refusal: Mutex<Option<Error>>,
 }
@@ -177,9 +178,9 @@ impl Backend for Web {
         self.unless_absent(self.get_range(key, range, watch))
     }
 
-    fn stat(&self, key: &str, watch: &Watch) -> Result<Option<Entry>> {
+    fn stat(&self, key: &str, watch: &Watch) -> Result<Option<ListedFile>> {
         let request = self.request(Method::HEAD, key).header("cache-control", "no-cache");
-        Ok(self.unless_absent(self.send("reading", key, request, watch))?.map(|found| Entry {
+        Ok(self.unless_absent(self.send("reading", key, request, watch))?.map(|found| ListedFile {
             key: key.into(),
             size: found.length().unwrap_or(0),
             modified: dated(found.date("last-modified")),
@@ -191,7 +192,7 @@ impl Backend for Web {
         loop {
             let Err(error) = self.send("writing", key, request.clone(), watch) else { return Ok(()) };
             failures += 1;
-            watch.sleep(self.patience.pause(failures, None).filter(|_| s3::is_passing(&error)).ok_or(error)?)?;
+            watch.sleep(self.patience.pause(failures, None).filter(|_| s3::is_transient(&error)).ok_or(error)?)?;
         }
     }
 
@@ -202,7 +203,7 @@ impl Backend for Web {
         }
     }
 
-    fn list(&self, watch: &Watch) -> Result<Vec<Entry>> {
+    fn list(&self, watch: &Watch) -> Result<Vec<ListedFile>> {
         let page = |request: Request| Ok(self.get(&request, format::ROOT, &limit::LISTING_SIZE, watch)?.value);
         let mut entries = match &self.site {
             Site::Bucket(bucket) => bucket.list(page)?,
@@ -211,7 +212,7 @@ impl Backend for Web {
                 serde_json::from_slice(&json).map_err(|_| Error::Unlisted(http::redact(base.as_str())))?
             }
         };
-        entries.retain(|entry: &Entry| format::is_key(&entry.key));
+        entries.retain(|entry: &ListedFile| format::is_key(&entry.key));
         Ok(entries)
     }
 

@@ -59,15 +59,15 @@ impl Access {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trial;
+    use crate::fuzz;
 
     #[test]
     fn trial_no_mutation_of_a_header_but_a_respelling_is_let_in() {
-        trial::rounds(2000, |dice| {
+        fuzz::rounds(2000, |rng| {
             let access = Access { read: None, write: Some(Token::of(b"sesame")) };
-            let original = dice.pick(&["Bearer sesame", "basic OnNlc2FtZQ=="]);
+            let original = rng.pick(&["Bearer sesame", "basic OnNlc2FtZQ=="]);
             assert_eq!(access.check(true, Some(original.as_bytes())), Ok(()));
-            let header = dice.mutate(original.as_bytes());
+            let header = rng.mutate(original.as_bytes());
             let has_token = |bytes: &[u8]| bytes.trim().ends_with(b"sesame");
             let decoded = header.get(6..).and_then(|value| BASE64.decode(value.trim()).ok()).unwrap_or_default();
             assert!(access.check(true, Some(&header)).is_err() || has_token(&header) || has_token(&decoded));

@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use super::inventory::{Held, Inventory};
 use super::plan::{Plan, Policy};
-use crate::cache::ahead::{REQUESTS, each};
 use crate::cache::audit::Audit;
 use crate::cache::backend::{Backend, Role};
-use crate::cache::fence::{Fence, Raised};
 use crate::cache::format::{self, PACKS, Pack, Placed, RECORDS};
+use crate::cache::gc_lock::{GcGuard, GcLock};
+use crate::cache::parallel::{REQUESTS, each};
 use crate::cache::{Result, pack};
 use crate::watch::Watch;
 
@@ -29,7 +29,7 @@ pub struct Collected {
 
 pub fn collect(url: &str, policy: Policy, dry_run: bool, watch: &Watch) -> Result<Collected> {
     let cache = &*super::open(url, if dry_run { Role::Reader } else { Role::Writer }, watch)?;
-    let run = |fence: Option<&Raised>| {
+    let run = |fence: Option<&GcGuard>| {
         let inventory = Inventory::take(cache, watch)?;
         let mut plan = Plan::new(&inventory, policy, format::millis(SystemTime::now()));
         if let Some(fence) = fence {
@@ -49,13 +49,13 @@ pub fn collect(url: &str, policy: Policy, dry_run: bool, watch: &Watch) -> Resul
             size: inventory.size().saturating_sub(plan.freed),
         })
     };
-    if dry_run { run(None) } else { Fence::while_raised(cache, watch, |fence| run(Some(fence))) }
+    if dry_run { run(None) } else { GcLock::while_held(cache, watch, |fence| run(Some(fence))) }
 }
 
 /// Moves live chunks to new packs, then points the manifests there, and only then deletes the old packs.
 struct Rewrite<'a> {
     cache: &'a dyn Backend,
-    fence: &'a Raised<'a>,
+    fence: &'a GcGuard<'a>,
     inventory: &'a Inventory,
     audit: Audit,
     watch: &'a Watch,

@@ -5,9 +5,9 @@ use std::thread;
 
 use serde::Serialize;
 
-use crate::cache::ahead::{REQUESTS, ahead};
-use crate::cache::backend::{Backend, Entry, Role};
+use crate::cache::backend::{Backend, ListedFile, Role};
 use crate::cache::format::{self, OBJECTS, PACKS, Pack, Placed, RECORDS};
+use crate::cache::parallel::{REQUESTS, ordered_map};
 use crate::cache::{Error, Result};
 use crate::tree::Hash;
 use crate::watch::Watch;
@@ -19,7 +19,7 @@ pub struct Held {
     pub references: Vec<Hash>,
     pub pushed: u64,
     pub size: u64,
-    pub manifest: Entry,
+    pub manifest: ListedFile,
     /// Positions in [`Inventory::chunks`], each once.
     pub chunks: Vec<u32>,
     pub announcements: Vec<String>,
@@ -34,7 +34,7 @@ impl Held {
 
 #[derive(Default)]
 pub struct Inventory {
-    pub files: Vec<Entry>,
+    pub files: Vec<ListedFile>,
     pub objects: HashMap<Hash, Held>,
     pub chunks: Vec<Placed>,
     /// The manifests that cannot be decoded, each with the reason.
@@ -50,7 +50,8 @@ impl Inventory {
         cache.take_refusal();
         thread::scope(|scope| {
             let manifests = files.iter().filter(|file| file.key.starts_with(OBJECTS));
-            for (file, read) in ahead(scope, REQUESTS, manifests, |file| (file, cache.manifest(&file.key, watch))) {
+            for (file, read) in ordered_map(scope, REQUESTS, manifests, |file| (file, cache.manifest(&file.key, watch)))
+            {
                 let manifest = match read {
                     Ok(Some(found)) => found.value,
                     Ok(None) => continue,
@@ -84,7 +85,7 @@ impl Inventory {
         Ok(Self { files, ..inventory })
     }
 
-    pub fn under<'a>(&'a self, dir: &'a str) -> impl Iterator<Item = &'a Entry> {
+    pub fn under<'a>(&'a self, dir: &'a str) -> impl Iterator<Item = &'a ListedFile> {
         self.files.iter().filter(move |file| file.key.starts_with(dir))
     }
 

@@ -10,10 +10,10 @@ pub use inventory::info;
 pub use plan::Policy;
 pub use verify::verify;
 
-use super::ahead::{REQUESTS, each};
 use super::backend::{self, Backend, Role};
-use super::fence::Raised;
 use super::format;
+use super::gc_lock::GcGuard;
+use super::parallel::{REQUESTS, each};
 use super::{Error, Result};
 use crate::http::{self, Client};
 use crate::tree::Hash;
@@ -28,12 +28,12 @@ fn open(url: &str, role: Role, watch: &Watch) -> Result<Box<dyn Backend>> {
     Ok(cache)
 }
 
-fn delete(fence: &Raised, keys: &[impl AsRef<str> + Sync]) -> Result<()> {
+fn delete(fence: &GcGuard, keys: &[impl AsRef<str> + Sync]) -> Result<()> {
     each(REQUESTS, keys, |key| fence.delete(key.as_ref())).map(drop)
 }
 
 /// An object goes before its references, so that no closure is ever left with a hole.
-fn delete_objects<'a>(fence: &Raised, objects: impl Iterator<Item = &'a inventory::Held>) -> Result<()> {
+fn delete_objects<'a>(fence: &GcGuard, objects: impl Iterator<Item = &'a inventory::Held>) -> Result<()> {
     let layers = format::layers(&objects.map(|object| (object.hash, object.references.as_slice())).collect());
     let keys = |layer: &[Hash]| Vec::from_iter(layer.iter().map(|hash| format::object_key(&hash.leading())));
     layers.iter().rev().try_for_each(|layer| delete(fence, &keys(layer)))

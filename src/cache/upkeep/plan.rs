@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::inventory::{Held, Inventory, bytes_in_use};
-use crate::cache::backend::Entry;
+use crate::cache::backend::ListedFile;
 use crate::cache::format::{FENCE, PACKS, Pack, Placed, RECORDS, SIGNERS, SIMILAR, TEMPORARY};
 use crate::tree::Hash;
 
@@ -25,7 +25,7 @@ pub struct Plan<'a> {
     pub kept: Vec<&'a Held>,
     pub dropped: Vec<&'a Held>,
     /// The records, whole packs and leftovers that go.
-    pub files: Vec<&'a Entry>,
+    pub files: Vec<&'a ListedFile>,
     /// The packs whose live chunks move to new ones.
     pub rewritten: HashSet<Pack>,
     pub live: Vec<Placed>,

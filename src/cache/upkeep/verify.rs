@@ -6,13 +6,13 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::inventory::{Held, Inventory};
-use crate::cache::ahead::{REQUESTS, each};
 use crate::cache::backend::{Backend, Role};
 use crate::cache::cut::Run;
-use crate::cache::fence::Fence;
 use crate::cache::format::{self, OBJECTS, PACKS, Placed, RECORDS};
+use crate::cache::gc_lock::GcLock;
 use crate::cache::listing::Listing;
-use crate::cache::nearby::Nearby;
+use crate::cache::local_chunks::LocalChunks;
+use crate::cache::parallel::{REQUESTS, each};
 use crate::cache::{Error, Result, pack};
 use crate::tree::Hash;
 use crate::watch::Watch;
@@ -39,10 +39,10 @@ pub fn verify(url: &str, repair: bool, watch: &Watch) -> Result<Verified> {
     }
     // A push or a collection may have been halfway. The second pass reads no file's contents that the first found sound.
     if !repair {
-        Fence::when_down(cache, watch)?;
+        GcLock::when_free(cache, watch)?;
         return Ok(verifier.pass(&Inventory::take(cache, watch)?)?.0);
     }
-    Fence::while_raised(cache, watch, |fence| {
+    GcLock::while_held(cache, watch, |fence| {
         let inventory = Inventory::take(cache, watch)?;
         let (verified, lost) = verifier.pass(&inventory)?;
         fence.confirm(watch)?;
@@ -140,6 +140,6 @@ impl Verifier<'_> {
             }
             Ok(())
         };
-        pack::stream(cache, &chunks, &Nearby::default(), watch, |_, bytes| Ok(bytes), check_files)
+        pack::stream(cache, &chunks, &LocalChunks::default(), watch, |_, bytes| Ok(bytes), check_files)
     }
 }

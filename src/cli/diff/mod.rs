@@ -1,7 +1,5 @@
 //! `drv diff`: the files in which two closures differ, or the changes between two sets of recipes.
 
-mod comment;
-pub mod files;
 mod recipes;
 
 use std::path::{Path, PathBuf};
@@ -9,11 +7,11 @@ use std::path::{Path, PathBuf};
 use super::flags::RealiseFlags;
 use super::objects::{is_path, store_path};
 use super::{Context, Error, Result, output};
-use crate::realise::explain::Past;
+use crate::explain::render::files::Files;
 use crate::realise::prefix_tree;
+use crate::realise::run::Past;
 use crate::recipe::DIRECTORY;
 use crate::tree::Hash;
-use files::Files;
 
 const DEFAULT_LIMIT: usize = 50;
 
@@ -119,7 +117,7 @@ fn last_two(args: &Args, cx: &Context) -> Result<[Hash; 2]> {
     let store = cx.store()?;
     let (graph, steps) = args.flags.recipes.graph(cx, &[name.into()])?;
     let results = Past::of(store, &graph.project, &graph[steps[0]].name)?
-        .map(|past| past.filter(|past| past.run.outline.project == graph.project)?.trace().object);
+        .map(|past| past.filter(|past| past.run.outline.project == graph.project)?.result().object);
     let [Some(new), Some(old)] = results else {
         return Err(Error::new(format!("`{name}` has not been realised in two forms here"))
             .hint("name two things to compare, as in `drv diff A B`"));

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::comment::{Comment, cell};
 use super::{Args, Format};
-use crate::cli::markup::Code;
-use crate::cli::why::causes::{Account, first_lines, headline, kind_words, verb};
 use crate::cli::{Context, Result, output};
 use crate::derivation::{Action, Local};
-use crate::realise::explain::{self, Cause, Run, Side, Vertex};
+use crate::explain::render::causes::{Account, first_lines, headline, kind_words, verb};
+use crate::explain::render::comment::{Comment, cell};
+use crate::explain::{self, Cause, Side};
+use crate::realise::run::{Run, Vertex};
+use crate::text::markup::Code;
 use crate::text::{counted, number, some_of};
 
 /// Whether they differ.

@@ -8,7 +8,7 @@ use std::process::Command;
 use fs_err as fs;
 
 use super::host;
-use crate::fetch::shelf::Shelf;
+use crate::fetch::download_dir::DownloadDir;
 use crate::fetch::{Error, Fetcher, Result, program};
 use crate::store::Scratch;
 use crate::watch::Watch;
@@ -32,7 +32,7 @@ pub struct PrivateApt<'a> {
     /// Stands for `/etc/apt`, with the installed packages in `status`. Only its owner may enter: it may hold passwords.
     etc: Scratch,
     /// The indexes, which outlive the run.
-    state: Option<Shelf>,
+    state: Option<DownloadDir>,
 }
 
 impl<'a> PrivateApt<'a> {
@@ -88,7 +88,7 @@ impl<'a> PrivateApt<'a> {
         ] {
             set(option, &self.path(name));
         }
-        let state = self.state.as_ref().map_or(self.etc.path(), Shelf::path);
+        let state = self.state.as_ref().map_or(self.etc.path(), DownloadDir::path);
         for option in ["Dir::State", "Dir::Cache", "Dir::Log"] {
             set(option, state);
         }
@@ -104,7 +104,7 @@ impl<'a> PrivateApt<'a> {
             fs::read_dir(self.path("trusted.gpg.d"))?.flatten().map(|key| key.file_name()).collect::<Vec<_>>();
         keys.sort();
         let key = format!("{list} {keys:?}");
-        let state = self.state.insert(Shelf::take(self.fetcher.store, "apt", &key, watch)?);
+        let state = self.state.insert(DownloadDir::take(self.fetcher.store, "apt", &key, watch)?);
         let is_new = !state.path().join("lists").exists();
         for dir in ["lists/partial", "archives/partial"] {
             fs::create_dir_all(state.path().join(dir))?;

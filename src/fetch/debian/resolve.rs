@@ -213,8 +213,8 @@ mod tests {
     #[test]
     fn a_mutated_row_is_refused_or_has_a_whole_hash() {
         let (row, bases) = row();
-        crate::trial::rounds(500, move |dice| {
-            let file = parse_row(&String::from_utf8_lossy(&dice.mutate(row.as_bytes())), &bases);
+        crate::fuzz::rounds(500, move |rng| {
+            let file = parse_row(&String::from_utf8_lossy(&rng.mutate(row.as_bytes())), &bases);
             assert!(file.is_none_or(|file| file.sha256.len() == 64));
         });
     }

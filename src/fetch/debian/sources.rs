@@ -102,8 +102,8 @@ mod tests {
 
     #[test]
     fn mutated_sources_never_give_a_field_that_could_add_another() {
-        crate::trial::rounds(500, |dice| {
-            for source in parse(&String::from_utf8_lossy(&dice.mutate(MIXED.as_bytes()))) {
+        crate::fuzz::rounds(500, |rng| {
+            for source in parse(&String::from_utf8_lossy(&rng.mutate(MIXED.as_bytes()))) {
                 assert!(![source.url, source.suite, source.component].concat().contains(char::is_whitespace));
             }
         });

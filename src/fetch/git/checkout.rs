@@ -3,8 +3,8 @@
 use std::io::{self, BufRead, Read};
 use std::thread;
 
-use super::entry::{Entry, Kind, malformed};
 use super::repository::Repository;
+use super::tree_row::{Kind, TreeRow, malformed};
 use crate::derivation::Git;
 use crate::fetch::{Error, Result};
 use crate::http::redact;
@@ -26,7 +26,7 @@ pub struct Checkout<'a> {
 
 impl Checkout<'_> {
     /// A submodule is an empty directory until its own entries come.
-    pub fn add(&mut self, repository: &Repository, entries: &[Entry]) -> Result<()> {
+    pub fn add(&mut self, repository: &Repository, entries: &[TreeRow]) -> Result<()> {
         self.watch.say("");
         self.watch.begin(0, entries.iter().map(|entry| entry.size).sum());
         let cores = thread::available_parallelism().map_or(1, usize::from).min(8);
@@ -47,7 +47,7 @@ impl Checkout<'_> {
         Ok(())
     }
 
-    fn read(&self, repository: &Repository, entries: &[Entry]) -> Result<Vec<(Node, bool)>> {
+    fn read(&self, repository: &Repository, entries: &[TreeRow]) -> Result<Vec<(Node, bool)>> {
         let blobs = entries.iter().filter(|entry| entry.kind != Kind::Submodule);
         let ids: String = blobs.flat_map(|entry| [entry.id.as_str(), "\n"]).collect();
         repository.filter(&["cat-file", "--batch", "--buffer"], ids.as_bytes(), |output| {
@@ -56,7 +56,7 @@ impl Checkout<'_> {
     }
 
     /// A blob comes as a line that describes it, its bytes, and a newline.
-    fn node(&self, entry: &Entry, output: &mut dyn BufRead) -> Result<(Node, bool)> {
+    fn node(&self, entry: &TreeRow, output: &mut dyn BufRead) -> Result<(Node, bool)> {
         if entry.kind == Kind::Submodule {
             return Ok((Dir::default().into(), false));
         }

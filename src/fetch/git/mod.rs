@@ -3,9 +3,9 @@
 //! Nothing is checked out. The tree is the commit's raw blobs, so no setting and no installed tool can change it.
 
 mod checkout;
-mod entry;
 mod repository;
 mod submodules;
+mod tree_row;
 mod upstream;
 
 use super::mirror::Mirrors;
@@ -16,8 +16,8 @@ use crate::limit;
 use crate::tree::{Dir, TreePath};
 use crate::watch::Watch;
 use checkout::Checkout;
-use entry::Entry;
 use repository::Repository;
+use tree_row::TreeRow;
 
 /// Where a mirror that drv wrote keeps a commit, with its trees and blobs and none of its history.
 fn pack_path(rev: &str) -> String {
@@ -30,7 +30,7 @@ struct Walk<'a> {
     mirrors: &'a Mirrors,
     offline: bool,
     watch: &'a Watch,
-    visit: &'a mut dyn FnMut(&Repository, &[Entry]) -> Result<()>,
+    visit: &'a mut dyn FnMut(&Repository, &[TreeRow]) -> Result<()>,
     entries: u64,
 }
 
@@ -64,7 +64,7 @@ impl Walk<'_> {
 
     fn obtain(&self, repository: &Repository, may_be_local: bool) -> Result<bool> {
         let packs = self.mirrors.named(&pack_path(&repository.git.rev), self.watch);
-        let packs = packs.into_iter().filter(|place| !self.offline || place.is_at_hand());
+        let packs = packs.into_iter().filter(|place| !self.offline || place.is_available_offline());
         search(packs.map(Some).chain([None]), self.watch, |pack| match pack {
             Some(place) => repository.import(&self.fetcher.get(&place, None, self.watch)?.path, &place).map(|()| true),
             None => upstream::fetch(repository, self.fetcher.patience(), self.offline, may_be_local).map(|()| false),
@@ -79,7 +79,7 @@ impl Fetcher<'_> {
         mirrors: &Mirrors,
         offline: bool,
         watch: &Watch,
-        visit: &mut dyn FnMut(&Repository, &[Entry]) -> Result<()>,
+        visit: &mut dyn FnMut(&Repository, &[TreeRow]) -> Result<()>,
     ) -> Result<bool> {
         Walk { fetcher: self, mirrors, offline, watch, visit, entries: 0 }.commit(git, &TreePath::default(), true)
     }
@@ -98,13 +98,13 @@ impl Fetcher<'_> {
         if git.submodules != Submodules::None {
             return self.walk(git, &self.mirrors, true, watch, &mut |_, _| Ok(())).is_ok();
         }
-        self.mirrors.named(&pack_path(&git.rev), watch).iter().any(Place::is_at_hand)
+        self.mirrors.named(&pack_path(&git.rev), watch).iter().any(Place::is_available_offline)
             || Repository::open(self.store, git, watch)
-                .is_ok_and(|repository| repository.has_commit() || upstream::is_at_hand(&repository))
+                .is_ok_and(|repository| repository.has_commit() || upstream::is_available_offline(&repository))
     }
 
     pub(super) fn export_git(&self, git: &Git, dir: &std::path::Path, watch: &Watch) -> Result<()> {
-        let mut pack = |repository: &Repository, _: &[Entry]| {
+        let mut pack = |repository: &Repository, _: &[TreeRow]| {
             super::export::write(dir, &pack_path(&repository.git.rev), |out| repository.pack(out))
         };
         self.walk(git, &self.mirrors, self.options.offline, watch, &mut pack).map(drop)

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use fs_err as fs;
 
-use super::entry::Entry;
+use super::tree_row::TreeRow;
 use crate::derivation::Git;
+use crate::fetch::download_dir::DownloadDir;
 use crate::fetch::place::Place;
-use crate::fetch::shelf::Shelf;
 use crate::fetch::{Error, Result, program};
 use crate::http::redact;
 use crate::limit;
@@ -49,7 +49,7 @@ const SETTINGS: [&str; 8] = [
 ];
 
 pub struct Repository<'a> {
-    shelf: Shelf,
+    shelf: DownloadDir,
     pub git: &'a Git,
     pub watch: &'a Watch,
 }
@@ -57,7 +57,7 @@ pub struct Repository<'a> {
 impl<'a> Repository<'a> {
     pub fn open(store: &Store, git: &'a Git, watch: &'a Watch) -> Result<Self> {
         let key = format!("{} {}", redact(&git.url), git.rev.len());
-        Ok(Self { shelf: Shelf::take(store, "git", &key, watch)?, git, watch })
+        Ok(Self { shelf: DownloadDir::take(store, "git", &key, watch)?, git, watch })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -148,11 +148,11 @@ impl<'a> Repository<'a> {
     }
 
     /// The commit's files, links and submodules, with `at` before each path.
-    pub fn list(&self, at: &TreePath) -> Result<Vec<Entry>> {
+    pub fn list(&self, at: &TreePath) -> Result<Vec<TreeRow>> {
         self.filter(&["ls-tree", "-r", "-z", "--long", "--full-tree", &self.git.rev], b"", |output| {
             let (mut entries, mut bytes) = (Vec::new(), 0_u64);
             for row in output.split(0) {
-                let entry = Entry::parse(&row?, at)?;
+                let entry = TreeRow::parse(&row?, at)?;
                 bytes = bytes.saturating_add(entry.size);
                 entries.push(entry);
                 limit::ENTRIES.check(entries.len() as u64).and(limit::UNPACKED_SIZE.check(bytes))?;

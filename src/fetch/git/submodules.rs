@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::entry::{Entry, Kind};
 use super::repository::Repository;
+use super::tree_row::{Kind, TreeRow};
 use super::upstream::is_local;
 use crate::derivation::{Git, Submodules};
 use crate::fetch::{Error, Result};
@@ -23,7 +23,7 @@ struct Declared {
 /// The submodules to fetch, by their places in the whole tree. `at` is the commit's own.
 pub fn chosen(
     repository: &Repository,
-    entries: &[Entry],
+    entries: &[TreeRow],
     at: &TreePath,
     watch: &Watch,
 ) -> Result<Vec<(TreePath, Git)>> {
@@ -33,7 +33,7 @@ pub fn chosen(
         Submodules::All => None,
         Submodules::Only(paths) => Some(paths.iter().map(TreePath::parse).collect::<Result<BTreeSet<_>, _>>()?),
     };
-    let own = |entry: &Entry| entry.path.strip_prefix(at).unwrap_or_default();
+    let own = |entry: &TreeRow| entry.path.strip_prefix(at).unwrap_or_default();
     let links: Vec<_> = entries.iter().filter(|entry| entry.kind == Kind::Submodule).collect();
     let declared = match entries.iter().find(|entry| !links.is_empty() && own(entry).as_bytes() == b".gitmodules") {
         Some(file) => {
@@ -118,12 +118,12 @@ fn resolve(parent: &str, mut url: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trial;
+    use crate::fuzz;
 
     #[test]
     fn relative_urls_resolve_as_git_resolves_them() {
         let dir = tempfile::tempdir().unwrap();
-        let git = |line: &str| trial::run(dir.path(), "git", &shlex::split(line).unwrap());
+        let git = |line: &str| fuzz::run(dir.path(), "git", &shlex::split(line).unwrap());
         git("init -q");
         git(&format!("update-index --add --cacheinfo 160000,{},sub", "1".repeat(40)));
         git("config -f .gitmodules submodule.s.path sub");
@@ -141,13 +141,12 @@ mod tests {
 
     #[test]
     fn a_mutated_relative_url_never_changes_the_host() {
-        trial::rounds(1000, |dice| {
-            for declared in
-                parse(&dice.mutate(b"submodule.a.b.path\nx/y\0submodule.a.b.url\n../../../z.git\0")).values()
+        fuzz::rounds(1000, |rng| {
+            for declared in parse(&rng.mutate(b"submodule.a.b.path\nx/y\0submodule.a.b.url\n../../../z.git\0")).values()
             {
                 let Some(url) = declared.url.as_ref().filter(|url| url.starts_with("../")) else { continue };
                 assert!(resolve("https://h.invalid/o/a", url).starts_with("https://h.invalid/"));
-                resolve(&String::from_utf8_lossy(&dice.mutate(b"me@[::1]:o/a")), url);
+                resolve(&String::from_utf8_lossy(&rng.mutate(b"me@[::1]:o/a")), url);
             }
         });
     }

@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use super::repository::Repository;
 use crate::fetch::place::local_path;
 use crate::fetch::{Error, Result, program};
-use crate::http::Patience;
+use crate::http::RetryPolicy;
 
 /// A server may count objects for a good while before it says so.
 const STALLS: u32 = 4;
@@ -38,12 +38,12 @@ fn folder(repository: &Repository) -> Result<Option<PathBuf>> {
     Ok(is_local(&url).then(|| local_path(&url).unwrap_or_else(|| Path::new(&*url).into())))
 }
 
-pub fn is_at_hand(repository: &Repository) -> bool {
+pub fn is_available_offline(repository: &Repository) -> bool {
     folder(repository)
         .is_ok_and(|folder| folder.is_some_and(|it| it.exists() || it.with_added_extension("git").exists()))
 }
 
-pub fn fetch(repository: &Repository, patience: Patience, offline: bool, may_be_local: bool) -> Result<()> {
+pub fn fetch(repository: &Repository, patience: RetryPolicy, offline: bool, may_be_local: bool) -> Result<()> {
     let (place, git) = (repository.place(), repository.git);
     if offline && folder(repository)?.is_none() {
         let hint = "`drv export NAME --format sources` on a machine with a network writes a folder for `--mirror`";
@@ -83,7 +83,7 @@ pub fn fetch(repository: &Repository, patience: Patience, offline: bool, may_be_
 
 struct Remote<'a> {
     repository: &'a Repository<'a>,
-    patience: Patience,
+    patience: RetryPolicy,
     may_be_local: bool,
 }
 
@@ -94,8 +94,8 @@ impl Remote<'_> {
         loop {
             let Err(error) = self.ask(&arguments, wanted) else { return Ok(()) };
             failures += 1;
-            let is_passing = PASSING.iter().any(|words| error.to_string().contains(words));
-            self.repository.watch.sleep(self.patience.pause(failures, None).filter(|_| is_passing).ok_or(error)?)?;
+            let is_transient = PASSING.iter().any(|words| error.to_string().contains(words));
+            self.repository.watch.sleep(self.patience.pause(failures, None).filter(|_| is_transient).ok_or(error)?)?;
         }
     }
 

@@ -60,8 +60,8 @@ mod tests {
 
     #[test]
     fn a_mutated_header_never_gives_more_than_it_holds() {
-        crate::trial::rounds(2000, |dice| {
-            let header = String::from_utf8_lossy(&dice.mutate(HEADER.as_bytes())).into_owned();
+        crate::fuzz::rounds(2000, |rng| {
+            let header = String::from_utf8_lossy(&rng.mutate(HEADER.as_bytes())).into_owned();
             assert!(parse(&header).len() <= header.len());
         });
     }

@@ -15,7 +15,7 @@ pub const MEDIA_TYPES: [&str; 4] = [
 ];
 
 /// Docker itself stops at about 128.
-const MOST_LAYERS: usize = 1000;
+const MAX_LAYERS: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Blob {
@@ -134,8 +134,8 @@ impl Document {
             }
             Fields { manifests: None, config: Some(config), layers } => {
                 let layers = layers.unwrap_or_default();
-                if layers.len() > MOST_LAYERS {
-                    return Err(unusable(format!("it has more than {MOST_LAYERS} layers")));
+                if layers.len() > MAX_LAYERS {
+                    return Err(unusable(format!("it has more than {MAX_LAYERS} layers")));
                 }
                 limit::DOWNLOAD_SIZE.check(layers.iter().fold(0, |sum, layer| layer.size.saturating_add(sum)))?;
                 let layers = layers.iter().map(Descriptor::layer).collect::<Result<_>>()?;
@@ -208,9 +208,9 @@ mod tests {
 
     #[test]
     fn a_mutated_document_is_refused_or_names_whole_digests() {
-        crate::trial::rounds(1000, |dice| {
-            let original = dice.pick(&[index(), manifest("application/vnd.oci.image.layer.v1.tar+zstd")]);
-            let blobs = match Document::parse(&dice.mutate(original.to_string().as_bytes())) {
+        crate::fuzz::rounds(1000, |rng| {
+            let original = rng.pick(&[index(), manifest("application/vnd.oci.image.layer.v1.tar+zstd")]);
+            let blobs = match Document::parse(&rng.mutate(original.to_string().as_bytes())) {
                 Ok(Document::Index(blob)) => vec![blob],
                 Ok(Document::Manifest(manifest)) => manifest.layers,
                 Err(_) => Vec::new(),

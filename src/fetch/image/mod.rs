@@ -15,10 +15,10 @@ use std::{io, thread};
 
 use fs_err as fs;
 
+use super::download_dir::DownloadDir;
 use super::mirror::{self, Mirrors};
 use super::place::search;
 use super::receive::{Arrived, Receiver};
-use super::shelf::Shelf;
 use super::{Error, Fetched, Fetcher, Result, export, joined};
 use crate::derivation::{Action, Download, Image, Pin};
 use crate::tree::Dir;
@@ -60,11 +60,12 @@ impl Fetcher<'_> {
 
     pub(super) fn image_is_at_hand(&self, image: &Image, watch: &Watch) -> bool {
         let pull = Pull { fetcher: self, mirrors: &self.mirrors, registry: None, digest: image.digest };
-        let is_at_hand = |blob: &Blob| {
-            Shelf::place(self.store, "blob", &blob.pin.hex()).join("bytes").exists()
+        let is_available_offline = |blob: &Blob| {
+            DownloadDir::place(self.store, "blob", &blob.pin.hex()).join("bytes").exists()
                 || self.file_is_at_hand(&blob.pin, &blob.download(), watch)
         };
-        pull.manifest(watch).is_ok_and(|(_, it)| is_at_hand(&it.config) && it.layers.iter().all(is_at_hand))
+        pull.manifest(watch)
+            .is_ok_and(|(_, it)| is_available_offline(&it.config) && it.layers.iter().all(is_available_offline))
     }
 
     pub(super) fn export_image(&self, image: &Image, dir: &Path, watch: &Watch) -> Result<()> {
@@ -140,7 +141,7 @@ impl Pull<'_> {
     /// Each is kept until `gc`, for the next image on the same base and for an export.
     fn obtain(&self, blob: &Blob, watch: &Watch) -> Result<Arrived> {
         let (store, pin) = (self.fetcher.store, &blob.pin);
-        let shelf = Shelf::take(store, "blob", &pin.hex(), watch)?;
+        let shelf = DownloadDir::take(store, "blob", &pin.hex(), watch)?;
         let kept = shelf.path().join("bytes");
         if kept.exists() {
             let scratch = store.scratch()?;
@@ -155,7 +156,7 @@ impl Pull<'_> {
         let download = blob.download();
         let places = self.mirrors.places(store, pin, &download, watch).map(Some).chain([None]);
         let arrived = search(places, watch, |place| match (place.transpose()?, &self.registry) {
-            (Some(place), registry) if registry.is_some() || place.is_at_hand() => {
+            (Some(place), registry) if registry.is_some() || place.is_available_offline() => {
                 self.fetcher.get(&place, Some(pin), watch)
             }
             (None, Some(registry)) => registry.get(blob, watch),

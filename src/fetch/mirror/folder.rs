@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::algorithm;
 use crate::derivation::{Download, Pin};
-use crate::fetch::shelf::Shelf;
+use crate::fetch::download_dir::DownloadDir;
 use crate::fetch::{Error, Result};
 use crate::limit;
 use crate::store::Store;
@@ -128,7 +128,8 @@ impl Folder {
     }
 
     fn recall(&self, store: &Store) -> Option<Digests> {
-        serde_json::from_slice(&fs::read(Shelf::place(store, "mirror", &self.shelf_key()).join("digests")).ok()?).ok()
+        serde_json::from_slice(&fs::read(DownloadDir::place(store, "mirror", &self.shelf_key()).join("digests")).ok()?)
+            .ok()
     }
 
     fn remember(&self, store: &Store, known: &Digests, watch: &Watch) -> Result<()> {
@@ -136,7 +137,7 @@ impl Folder {
             self.files(watch).iter().filter(|file| file.settled).map(|file| &*file.stamp).collect();
         let lasting = |key: &str| key.split_once(' ').is_some_and(|(stamp, _)| current.contains(stamp));
         let kept: HashMap<_, _> = known.iter().filter(|(key, _)| lasting(key)).collect();
-        let shelf = Shelf::take(store, "mirror", &self.shelf_key(), watch)?;
+        let shelf = DownloadDir::take(store, "mirror", &self.shelf_key(), watch)?;
         let beside = shelf.path().join("new");
         fs::write(&beside, serde_json::to_vec(&kept).map_err(io::Error::from)?)?;
         fs::rename(beside, shelf.path().join("digests")).map_err(Error::Io)

@@ -8,9 +8,9 @@ use crate::derivation::{Action, Build, Pin, Role, SYSTEM};
 use crate::http::redact;
 use crate::limit;
 use crate::recipe::catalog::{Head, Work, ends_with_part};
-use crate::recipe::document::Document;
 use crate::recipe::error::listed;
 use crate::recipe::place::Place;
+use crate::recipe::syntax::document::Document;
 use crate::recipe::{Error, Recipes, Result};
 use crate::text::without_bom;
 
@@ -208,7 +208,7 @@ impl Pkgbuild {
                 let url = parts[0].trim_end_matches('/');
                 file_name = name.unwrap_or_else(|| last(url).split(".git").next().unwrap_or_default());
                 let rev = parts.iter().find_map(|part| part.strip_prefix("commit="));
-                let rev = rev.filter(|rev| crate::recipe::upstream::is_commit(rev)).ok_or_else(|| {
+                let rev = rev.filter(|rev| crate::recipe::declare::upstream::is_commit(rev)).ok_or_else(|| {
                     unpinned(format!(
                         "end it in `#commit=` and a full hash; `git ls-remote {}` gives those",
                         redact(url)

@@ -12,11 +12,12 @@ use crate::derivation::{Pin, PinHasher};
 use crate::http::{self, Client, Request};
 use crate::limit;
 use crate::recipe::catalog::check_name;
-use crate::recipe::document::{Document, Text};
+use crate::recipe::declare::upstream;
 use crate::recipe::error::listed;
 use crate::recipe::place::Place;
-use crate::recipe::table::Value;
-use crate::recipe::{Error, Result, upstream};
+use crate::recipe::syntax::document::{Document, Text};
+use crate::recipe::syntax::table::Value;
+use crate::recipe::{Error, Result};
 use crate::text::without_bom;
 use crate::watch::Watch;
 

@@ -14,8 +14,9 @@ use std::time::{Duration, SystemTime};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::usage::{Footprint, Tally};
-use super::{Result, Store, folder, mount};
+use super::disk::usage::{Footprint, Tally};
+use super::disk::{folder, mount};
+use super::{Result, Store};
 use crate::watch::Watch;
 use survey::Item;
 

@@ -14,9 +14,9 @@ use rayon::prelude::*;
 use super::survey::{Guard, Item};
 use super::{GarbageKind, Policy};
 use crate::store::lock::{Fixed, Lock};
-use crate::store::object::split_name;
+use crate::store::objects::split_name;
 use crate::store::roots::References;
-use crate::store::{Result, RootKind, Store, remove_tree, run};
+use crate::store::{Result, RootKind, Store, process_lease, remove_tree};
 use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
@@ -94,7 +94,7 @@ impl Store {
                 Some(_idle) if !self.index.has_product(key)? => remove(&item.paths),
                 _ => Ok(false),
             },
-            Guard::Claim(path) => match run::claim(path)? {
+            Guard::Claim(path) => match process_lease::claim(path)? {
                 None => Ok(false),
                 // Half a git repository is worse than none, so it first leaves the fetchers' sight.
                 Some(_claim) if item.kind == GarbageKind::Download => {

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use super::{GarbageKind, Policy};
-use crate::store::folder::{At, paths_in};
-use crate::store::object::split_name;
+use crate::store::disk::folder::{At, paths_in};
+use crate::store::objects::split_name;
 use crate::store::roots::References;
-use crate::store::{Result, Root, RootKind, Store, disk, run};
+use crate::store::{Result, Root, RootKind, Store, disk, process_lease};
 use crate::tree::{Hash, Short};
 
 /// What is removed as one.
@@ -56,7 +56,7 @@ impl Store {
         self.survey_logs(&mut items, &by_hash)?;
         self.survey_runs(&mut items, &roots)?;
         for path in paths_in(&self.downloads_dir())? {
-            if run::claim(&path)?.is_some() {
+            if process_lease::claim(&path)?.is_some() {
                 items.push(Item::at(GarbageKind::Download, Guard::Claim(path.clone()), path));
             }
         }
@@ -137,7 +137,7 @@ impl Store {
     fn survey_runs(&self, items: &mut Vec<Item>, roots: &[Root]) -> Result<()> {
         let living: HashSet<_> = roots.iter().map(|root| &root.file).collect();
         for path in paths_in(&self.dir.join("runs"))? {
-            if run::is_lease(&path) && !living.contains(&path) {
+            if process_lease::is_lease(&path) && !living.contains(&path) {
                 let (scratch, guard) = (path.with_extension(""), Guard::Claim(path.clone()));
                 items.push(Item {
                     paths: vec![scratch.clone(), path],

@@ -59,7 +59,7 @@ impl Index {
         self.execute("DELETE FROM record WHERE key = ? AND object = ?", [record.key, record.object])
     }
 
-    pub fn witnesses(&self, key: &Hash) -> Result<Vec<Hash>> {
+    pub fn verified_urls(&self, key: &Hash) -> Result<Vec<Hash>> {
         self.query("SELECT url FROM witness WHERE key = ?", [key], |row| row.get(0))
     }
 

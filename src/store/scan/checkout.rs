@@ -12,8 +12,8 @@ use ignore::gitignore::Gitignore;
 
 use super::Policy;
 use super::stamps::Stamps;
-use crate::store::folder::{At, Entry, Folder, Kind, Stat};
-use crate::store::object::is_store_path;
+use crate::store::disk::folder::{At, DirEntry, Folder, Kind, Stat};
+use crate::store::objects::is_store_path;
 use crate::store::{Result, Store, disk};
 use crate::tree::{Hash, Node};
 use crate::watch::Watch;
@@ -79,7 +79,7 @@ impl Policy for Checkout<'_> {
     /// Or a `__pycache__` of ignored files would change the tree's hash.
     const PRUNES: bool = true;
 
-    fn select(&self, dir: Folder, entries: &mut Vec<Entry>, above: &Scope) -> Result<Scope> {
+    fn select(&self, dir: Folder, entries: &mut Vec<DirEntry>, above: &Scope) -> Result<Scope> {
         let mut scope = Scope { ignored: above.ignores(dir.path, true), rules: above.rules.clone() };
         if entries.iter().any(|entry| entry.kind == Kind::File && entry.name.as_os_str() == ".gitignore") {
             // As in git, a line that is no pattern is passed over.

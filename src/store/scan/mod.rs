@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::folder::{self, At, Entry, Folder, Kind, Stat};
-use super::{Error, Result, disk, hashing};
+use super::disk::folder::{self, At, DirEntry, Folder, Kind, Stat};
+use super::disk::{self, hashing};
+use super::{Error, Result};
 use crate::limit;
 use crate::tree::{Dir, File, Hash, Name, Node, Target};
 use crate::watch::Watch;
@@ -30,7 +31,7 @@ pub(super) trait Policy: Sync {
     }
 
     /// Leaves out the entries that are not part of the tree.
-    fn select(&self, _dir: Folder, _entries: &mut Vec<Entry>, _above: &Self::Scope) -> Result<Self::Scope> {
+    fn select(&self, _dir: Folder, _entries: &mut Vec<DirEntry>, _above: &Self::Scope) -> Result<Self::Scope> {
         Ok(Self::Scope::default())
     }
 
@@ -118,7 +119,7 @@ impl<P: Policy> Scan<'_, P> {
     fn visit(&self, path: PathBuf, above: &P::Scope, depth: u64) -> Result<Visited<P::Scope>> {
         self.watch.check()?;
         self.policy.open(&path)?;
-        let name = |entry: &Entry| Name::new(entry.name.as_os_str().as_bytes());
+        let name = |entry: &DirEntry| Name::new(entry.name.as_os_str().as_bytes());
         folder::listed(&path, |folder, mut entries| {
             let was_empty = entries.is_empty();
             let scope = self.policy.select(folder, &mut entries, above)?;

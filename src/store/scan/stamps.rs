@@ -10,7 +10,7 @@ use fs_err as fs;
 use parking_lot::Mutex;
 
 use crate::store::disk;
-use crate::store::folder::Stat;
+use crate::store::disk::folder::Stat;
 use crate::tree::Hash;
 
 /// A file changed more recently than this could change again within one tick of a coarse clock, unseen.

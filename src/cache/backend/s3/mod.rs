@@ -11,7 +11,7 @@ use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action};
 use url::Url;
 
-use super::{Entry, dated};
+use super::{ListedFile, dated};
 use crate::cache::{Error, Result, format};
 use crate::http::{Method, Request};
 use crate::limit;
@@ -45,7 +45,7 @@ impl Bucket {
     }
 
     /// Follows the pages to the end. One may be empty and still not be the last.
-    pub fn list(&self, get: impl Fn(Request) -> Result<Vec<u8>>) -> Result<Vec<Entry>> {
+    pub fn list(&self, get: impl Fn(Request) -> Result<Vec<u8>>) -> Result<Vec<ListedFile>> {
         let (mut entries, mut token, mut seen, mut received) = (Vec::new(), None::<String>, HashSet::new(), 0);
         loop {
             let mut action = self.bucket.list_objects_v2(self.credentials.as_ref());
@@ -59,7 +59,7 @@ impl Bucket {
             entries.extend(page.contents.into_iter().filter_map(|file| {
                 let time = file.last_modified.and_then(|time| time.parse::<jiff::Timestamp>().ok());
                 let key = file.key.strip_prefix(&self.prefix)?.into();
-                Some(Entry {
+                Some(ListedFile {
                     key,
                     size: file.size.unwrap_or(0),
                     modified: dated(time.and_then(|time| time.try_into().ok())),
@@ -94,7 +94,7 @@ pub fn is_beyond_the_key(error: &Error) -> bool {
 }
 
 /// Whether an upload may well succeed if it is sent again, though its status was 400 or 409.
-pub fn is_passing(error: &Error) -> bool {
+pub fn is_transient(error: &Error) -> bool {
     has_code(error, &["RequestTimeout", "OperationAborted"])
 }
 
@@ -121,8 +121,8 @@ mod tests {
         let page = format!(
             r#"<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">{more}{last}</ListBucketResult>"#
         );
-        crate::trial::rounds(500, move |dice| {
-            let page = dice.mutate(page.as_bytes());
+        crate::fuzz::rounds(500, move |rng| {
+            let page = rng.mutate(page.as_bytes());
             assert!(bucket.list(|_| Ok(page.clone())).err().is_none_or(|error| error.is_damage()));
         });
     }

@@ -1,0 +1,128 @@
+//! A step's inputs as its recipe's author sees them, and which old one each new one stands for.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
+
+use super::Kind;
+use crate::realise::run::{Outline, Vertex};
+
+/// Inputs that may take each other's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Group<'a> {
+    Patch,
+    Package,
+    /// A role that one input fills.
+    One(&'a str),
+    /// A role that several fill, less any position.
+    Many(&'a str),
+}
+
+impl<'a> Group<'a> {
+    fn of(role: &'a str) -> Self {
+        match role.split('.').next().unwrap_or(role) {
+            "patch" => Self::Patch,
+            "package" => Self::Package,
+            list @ ("deps" | "runtime" | "from" | "prefer" | "file") => Self::Many(list),
+            _ => Self::One(role),
+        }
+    }
+
+    pub fn is_ordered(self) -> bool {
+        !matches!(self, Self::Many("deps" | "runtime" | "from"))
+    }
+
+    pub fn kind_and_name(self) -> (Kind, &'a str) {
+        match self {
+            Self::Patch => (Kind::Patch, "patches"),
+            Self::Package => (Kind::Package, "packages"),
+            Self::One(role @ "toolchain") => (Kind::Toolchain, role),
+            Self::One(role) | Self::Many(role) => (Kind::Input, role),
+        }
+    }
+}
+
+pub struct Use<'a> {
+    pub group: Group<'a>,
+    pub position: usize,
+    /// What it stays known by when it changes: a patch's file name, a package's name, or else the derivation's.
+    pub name: &'a str,
+    /// Where a patch lies in its vertex.
+    pub path: &'a str,
+    pub index: usize,
+    pub vertex: &'a Vertex,
+}
+
+/// The vertices that are a patch or a series of them, and not some tree that happens to hold one, with their names.
+pub fn patches(outline: &Outline) -> HashMap<usize, &str> {
+    let uses = (0..outline.vertices.len()).flat_map(|user| direct(outline, user));
+    uses.filter(|used| matches!(used.path, "." | "series")).map(|used| (used.index, used.name)).collect()
+}
+
+/// The vertex that holds a step's attributes, and the step's inputs.
+pub fn of(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
+    (index, direct(outline, index).collect())
+}
+
+/// The same, but the three steps of a source with patches are taken as one. Without patches it is one, and so the first
+/// patch added is told as just that.
+pub fn of_source(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
+    let top = &outline.vertices[index];
+    let parts = top.input("base").zip(top.input("patches"));
+    let Some((base, set)) = parts.filter(|&(_, set)| outline.vertices[set].kind == "patches") else {
+        return of(outline, index);
+    };
+    let own = direct(outline, index).filter(|used| !matches!(used.group, Group::One("base" | "patches")));
+    (base, own.chain(direct(outline, base)).chain(direct(outline, set)).collect())
+}
+
+fn direct(outline: &Outline, user: usize) -> impl Iterator<Item = Use<'_>> {
+    let user = &outline.vertices[user];
+    user.inputs.iter().enumerate().map(|(position, (role, index))| {
+        let (group, vertex) = (Group::of(role), &outline.vertices[*index]);
+        let listed = |key| user.list(key).get(position).map_or("", String::as_str);
+        let (name, path) = match group {
+            Group::Patch => (listed("names"), listed("paths")),
+            // Debian calls the file `NAME_VERSION_ARCH.deb`.
+            Group::Package => (vertex.name.split('_').next().unwrap_or_default(), ""),
+            _ => (&*vertex.name, ""),
+        };
+        Use { group, position, name, path, index: *index, vertex }
+    })
+}
+
+/// Each new input of a group with its old self, if it has one, and then the old ones that are gone.
+pub fn pair<'u, 'a>(old: &'u [Use<'a>], new: &'u [Use<'a>]) -> Vec<[Option<&'u Use<'a>>; 2]> {
+    let (mut left, mut pairs) = (old.iter().collect(), new.iter().map(|used| [None, Some(used)]).collect::<Vec<_>>());
+    pair_by(&mut left, &mut pairs, |used| Some(used.name));
+    pair_by(&mut left, &mut pairs, |used| used.vertex.id.map(|id| (id, used.path)));
+    pair_by(&mut left, &mut pairs, |used| matches!(used.group, Group::One(_)).then_some(()));
+    // Naming an input twice in a set changes nothing.
+    let repeats = |used: &Use, others: &[Use]| {
+        !used.group.is_ordered() && used.vertex.id.is_some() && others.iter().any(|u| u.vertex.id == used.vertex.id)
+    };
+    pairs.retain(|pair| !matches!(pair, [None, Some(added)] if repeats(added, old)));
+    pairs.extend(left.into_iter().filter(|gone| !repeats(gone, new)).map(|gone| [Some(gone), None]));
+    pairs
+}
+
+fn pair_by<'u, 'a, K: Eq + Hash>(
+    left: &mut Vec<&'u Use<'a>>,
+    pairs: &mut [[Option<&'u Use<'a>>; 2]],
+    key: impl Fn(&Use<'a>) -> Option<K>,
+) {
+    let mut waiting = HashMap::<_, VecDeque<_>>::new();
+    left.drain(..).for_each(|used| waiting.entry(key(used)).or_default().push_back(used));
+    for [old, new] in pairs.iter_mut().filter(|[old, _]| old.is_none()) {
+        *old = new.and_then(&key).and_then(|key| waiting.get_mut(&Some(key))?.pop_front());
+    }
+    left.extend(waiting.into_values().flatten());
+    left.sort_by_key(|used| used.position);
+}
+
+/// The old and the new order of the inputs that both sides have, if those differ.
+pub fn reordered<'a>(pairs: &[[Option<&Use<'a>>; 2]]) -> Option<[Vec<&'a str>; 2]> {
+    let new: Vec<_> = pairs.iter().filter_map(|[old, new]| Some(((*old)?.position, (*new)?.name))).collect();
+    let mut old = new.clone();
+    old.sort_unstable();
+    (old != new).then(|| [old, new].map(|order| order.into_iter().map(|(_, name)| name).collect()))
+}

@@ -1,0 +1,171 @@
+//! The causes of a rebuild, as `why`, `diff` and `report` tell them.
+
+use std::fmt::Write;
+
+use console::style;
+use serde_json::{Value, json};
+
+use crate::explain::{Cause, Change, Kind};
+use crate::realise::run::{Paths, Run, StepState};
+use crate::text::markup::Plain;
+use crate::text::{clipped, counted, number, some_of};
+
+/// Of one diff, in text meant for people. JSON has it all.
+const MAX_LINES: usize = 40;
+const WIDEST: usize = 400;
+const LONGEST_CHAIN: usize = 12;
+
+pub fn kind_words(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Pin => "pin",
+        Kind::Patch => "patch",
+        Kind::Parameter => "parameter",
+        Kind::Env => "variable",
+        Kind::Script => "script",
+        Kind::Toolchain => "toolchain",
+        Kind::Package => "package",
+        Kind::Input => "input",
+        Kind::Attribute => "attribute",
+        Kind::Lock => "lock entry",
+        Kind::Result => "result of",
+        Kind::File => "file",
+    }
+}
+
+pub fn verb(change: &Change) -> &'static str {
+    match change {
+        Change { kind: Kind::Result, .. } => "is not reproducible",
+        Change { old: None, .. } => "added",
+        Change { new: None, .. } => "removed",
+        _ => "changed",
+    }
+}
+
+/// `variable CFLAGS changed`
+pub fn headline(change: &Change) -> String {
+    let words = [kind_words(change.kind), &Plain(&change.what).to_string(), verb(change)].map(String::from);
+    words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// The old and the new, as lines of a diff.
+pub fn evidence(change: &Change) -> Vec<String> {
+    let value = |(sign, value): (char, &Option<String>)| {
+        let value = value.as_ref().filter(|value| **value != change.what || verb(change) == "changed")?;
+        Some(format!("{sign} {}", if value.is_empty() { "(empty)".into() } else { clipped(value, 10 * WIDEST) }))
+    };
+    match &change.lines {
+        Some(hunks) => first_lines(hunks),
+        None => [('-', &change.old), ('+', &change.new)].into_iter().filter_map(value).collect(),
+    }
+}
+
+pub fn first_lines(hunks: &str) -> Vec<String> {
+    let mut lines = hunks.split_terminator('\n');
+    let mut first: Vec<_> = lines.by_ref().take(MAX_LINES).map(|line| clipped(line, WIDEST)).collect();
+    if let more @ 1.. = lines.count() {
+        first.push(format!("… {} more", counted(more, "line")));
+    }
+    first
+}
+
+/// Indented, and in colour on a terminal.
+pub fn write_diff(text: &mut String, lines: &[String]) {
+    for line in lines {
+        let shown = style(Plain(line));
+        let shown = match line.chars().next() {
+            Some('-') => shown.red(),
+            Some('+') => shown.green(),
+            Some('@' | '…') => shown.dim(),
+            _ => shown,
+        };
+        _ = writeln!(text, "    {shown}");
+    }
+}
+
+/// Causes, with the run whose vertices they name.
+pub struct Account<'a> {
+    pub causes: &'a [Cause],
+    pub run: &'a Run,
+    /// The ways to the step that was asked about, if there is one.
+    pub paths: Option<Paths>,
+}
+
+impl Account<'_> {
+    fn name(&self, vertex: usize) -> &str {
+        &self.run.outline.vertices[vertex].name
+    }
+
+    /// A step's state, in the terms of a change: what was already present after one has been spared by early cutoff.
+    fn state(&self, vertex: usize) -> &'static str {
+        match self.run.results[vertex].state {
+            StepState::Present | StepState::Unneeded => "spared",
+            StepState::MayRun => "may be spared",
+            state => state.words(),
+        }
+    }
+
+    fn chain(&self, vertex: usize) -> Vec<usize> {
+        let mut chain = self.paths.as_ref().map_or_else(Vec::new, |paths| paths.from(vertex));
+        chain.retain(|&link| !self.run.outline.vertices[link].internal);
+        chain
+    }
+
+    /// Where a cause lies: one step with its place in the recipes, or the names of several.
+    pub fn places(&self, cause: &Cause) -> String {
+        let vertex = &self.run.outline.vertices[cause.vertices[0]];
+        match cause.vertices.len() {
+            1 if vertex.internal || vertex.name == cause.change.what => format!("({})", vertex.origin),
+            1 => format!("in {} ({})", vertex.name, vertex.origin),
+            _ => format!("in {}", some_of(cause.vertices.iter().map(|&vertex| self.name(vertex)), 8)),
+        }
+    }
+
+    pub fn text(&self, limit: usize) -> String {
+        let (mut text, shown) = (String::new(), &self.causes[..self.causes.len().min(limit)]);
+        let mut was_brief = false;
+        for (position, cause) in shown.iter().enumerate() {
+            let evidence = evidence(&cause.change);
+            // Causes of one line each stand close together.
+            let gap =
+                if std::mem::replace(&mut was_brief, evidence.is_empty()) && evidence.is_empty() { "" } else { "\n" };
+            _ = writeln!(text, "{gap}{} {}", style(headline(&cause.change)).bold(), Plain(&self.places(cause)));
+            write_diff(&mut text, &evidence);
+            // Causes in a row that lie in one step share their chain.
+            let chain = self.chain(cause.vertices[0]);
+            if !chain.is_empty() && shown.get(position + 1).is_none_or(|next| self.chain(next.vertices[0]) != chain) {
+                let mut links: Vec<_> = chain
+                    .iter()
+                    .map(|&link| format!("{} {}", self.name(link), style(format!("({})", self.state(link))).dim()))
+                    .collect();
+                if links.len() > LONGEST_CHAIN {
+                    let between = LONGEST_CHAIN / 2..links.len() - LONGEST_CHAIN / 2 + 1;
+                    links.splice(between.clone(), [format!("… {} …", counted(between.len(), "step"))]);
+                }
+                _ = writeln!(text, "  {}", links.join(" → "));
+                was_brief = false;
+            }
+        }
+        if let more @ 1.. = self.causes.len() - shown.len() {
+            _ = writeln!(text, "\n… and {} more; `--limit` shows them", number(more));
+        }
+        text
+    }
+
+    pub fn json(&self) -> Value {
+        let causes = self.causes.iter().map(|Cause { change, vertices }| {
+            let step = |&vertex: &usize| {
+                let link = |link| json!({"name": self.name(link), "state": self.run.results[link].state});
+                let origin = &self.run.outline.vertices[vertex].origin;
+                let mut step = json!({"name": self.name(vertex), "origin": origin});
+                if self.paths.is_some() {
+                    step["chain"] = self.chain(vertex).into_iter().map(link).collect();
+                }
+                step
+            };
+            let mut cause = json!(change);
+            cause["steps"] = vertices.iter().map(step).collect();
+            cause
+        });
+        causes.collect()
+    }
+}

@@ -1,0 +1,294 @@
+//! `[build]` and `[template]`: a script with its inputs, variables and defaults.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::params::Params;
+use super::scope::{ABOUT, Reference, Scope};
+use crate::derivation::{Action, Build, Hints, Jobserver, Role};
+use crate::limit::parse_size;
+use crate::recipe::Result;
+use crate::recipe::catalog::{Catalog, Head, Inputs, Work, cycle, twice};
+use crate::recipe::syntax::document::{At, Text};
+use crate::recipe::syntax::table::Value;
+use crate::tree::TreePath;
+
+const KEYS: &[&str] = &[
+    "template",
+    "toolchain",
+    "script",
+    "inputs",
+    "deps",
+    "runtime",
+    "params",
+    "env",
+    "pins",
+    "prefix",
+    "writable",
+    "host_libraries",
+    "allow_absolute_runpaths",
+    "jobserver",
+    "memory",
+    "memory_per_job",
+    "scratch",
+];
+
+/// What the sandbox itself sets.
+const RESERVED: &[&str] = &["out", "prefix", "destdir", "jobs"];
+
+/// A build or a template as written. Names are whole, so a template may be used from another scope.
+pub struct Draft {
+    head: Head,
+    template: Option<Text>,
+    toolchain: Option<Text>,
+    script: Option<String>,
+    inputs: Option<Vec<(Text, Text)>>,
+    deps: Option<Vec<Text>>,
+    runtime: Option<Vec<Text>>,
+    params: Option<Vec<Text>>,
+    env: Vec<(Text, String)>,
+    pins: Vec<(Text, Text)>,
+    prefix: Option<String>,
+    writable: Option<Vec<Text>>,
+    host_libraries: Option<Vec<Text>>,
+    allow_absolute_runpaths: Option<bool>,
+    jobserver: Option<Jobserver>,
+    memory: Option<u64>,
+    memory_per_job: Option<u64>,
+    scratch: Option<u64>,
+}
+
+impl Draft {
+    pub fn read(catalog: &mut Catalog, scope: &Scope, what: &str, name: Text, value: Value) -> Result<Self> {
+        let mut table = value.table(what, &[KEYS, ABOUT])?;
+        let head = scope.head(name, &mut table)?;
+        let name = |value: Value| Ok(scope.qualify(value.text()?));
+        let names = |value: Value| Ok(value.texts()?.into_iter().map(|name| scope.qualify(name)).collect());
+        let size = |value: Value| value.text()?.parse(parse_size);
+        let servers = [("none", Jobserver::None), ("fds", Jobserver::Fds), ("fifo", Jobserver::Fifo)];
+        Ok(Self {
+            template: table.take("template", name)?,
+            toolchain: table.take("toolchain", name)?,
+            script: table.take("script", |value| Ok(value.verbatim()?.text))?,
+            inputs: table
+                .take("inputs", |value| variables(value, |key, value| input(catalog, scope, &head, key, value)))?,
+            deps: table.take("deps", names)?,
+            runtime: table.take("runtime", names)?,
+            params: table.take("params", names)?,
+            env: table.take("env", |value| variables(value, |_, value| value.variable()))?.unwrap_or_default(),
+            pins: table.take("pins", |value| variables(value, |_, value| name(value)))?.unwrap_or_default(),
+            prefix: table.take("prefix", |value| prefix(&value.text()?))?,
+            writable: table.take("writable", Value::texts)?,
+            host_libraries: table.take("host_libraries", Value::texts)?,
+            allow_absolute_runpaths: table.take("allow_absolute_runpaths", Value::flag)?,
+            jobserver: table.take("jobserver", |value| value.choice(&servers))?,
+            memory: table.take("memory", size)?,
+            memory_per_job: table.take("memory_per_job", size)?,
+            scratch: table.take("scratch", size)?,
+            head,
+        })
+    }
+
+    /// Own keys win, and the tables of variables merge.
+    fn inherit(&mut self, template: &Self) {
+        fn default<T: Clone>(own: &mut Option<T>, template: &Option<T>) {
+            if own.is_none() {
+                own.clone_from(template);
+            }
+        }
+        default(&mut self.head.about.license, &template.head.about.license);
+        default(&mut self.head.about.version, &template.head.about.version);
+        default(&mut self.head.about.homepage, &template.head.about.homepage);
+        default(&mut self.toolchain, &template.toolchain);
+        default(&mut self.script, &template.script);
+        default(&mut self.inputs, &template.inputs);
+        default(&mut self.deps, &template.deps);
+        default(&mut self.runtime, &template.runtime);
+        default(&mut self.params, &template.params);
+        default(&mut self.prefix, &template.prefix);
+        default(&mut self.writable, &template.writable);
+        default(&mut self.host_libraries, &template.host_libraries);
+        default(&mut self.allow_absolute_runpaths, &template.allow_absolute_runpaths);
+        default(&mut self.jobserver, &template.jobserver);
+        default(&mut self.memory, &template.memory);
+        default(&mut self.memory_per_job, &template.memory_per_job);
+        default(&mut self.scratch, &template.scratch);
+
+        // A template's variable is a default for any variable of that name, be it an input, a parameter or a pin.
+        let own: HashSet<_> = self.variable_names().map(str::to_owned).collect();
+        self.env.extend(template.env.iter().filter(|(key, _)| !own.contains(&key.text)).cloned());
+        self.pins.extend(template.pins.iter().filter(|(key, _)| !own.contains(&key.text)).cloned());
+    }
+
+    fn variable_names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.inputs.iter().flatten().chain(&self.pins).map(|(key, _)| key);
+        let keys = keys.chain(self.env.iter().map(|(key, _)| key)).chain(self.params.iter().flatten());
+        keys.filter_map(|key| key.text.rsplit('/').next())
+    }
+}
+
+fn variables<'a, T>(table: Value<'a>, mut read: impl FnMut(&Text, Value<'a>) -> Result<T>) -> Result<Vec<(Text, T)>> {
+    let entries = table.entries()?.map(|(key, value)| {
+        check_variable(&key)?;
+        read(&key, value).map(|value| (key, value))
+    });
+    entries.collect()
+}
+
+pub fn check_variable(key: &Text) -> Result<()> {
+    let name = key.text.as_str();
+    if name.is_empty()
+        || name.starts_with(|c: char| c.is_ascii_digit())
+        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    {
+        return Err((key.at.error(format!("`{name}` cannot be the name of a shell variable")))
+            .with_hint("use letters, digits and `_`, and do not start with a digit"));
+    }
+    if RESERVED.contains(&name) {
+        return Err(key.at.error(format!("the sandbox sets `${name}` itself")).with_hint("choose another name"));
+    }
+    Ok(())
+}
+
+/// `./path` and `NAME:sub/path` become derivations of their own.
+fn input(catalog: &mut Catalog, scope: &Scope, build: &Head, key: &Text, value: Value) -> Result<Text> {
+    let text = value.text()?;
+    let at = text.at.clone();
+    let (work, inputs) = match scope.reference(text)? {
+        Reference::Within(name, path) if path.is_root() => return Ok(name),
+        Reference::Within(name, path) => (Action::Select(path).into(), vec![(Role::Base, name)]),
+        Reference::Files(place) => (Work::Files(place), Vec::new()),
+    };
+    catalog.add(Head::new(format!("{}/inputs/{}", build.name, key.text), at).internal(), work, inputs)
+}
+
+fn prefix(text: &Text) -> Result<String> {
+    let path = text.text.strip_prefix('/').and_then(|rest| TreePath::parse(rest).ok());
+    let taken =
+        |top: &[u8]| ["in", "out", "build", "tmp", "proc", "dev", "drv"].iter().any(|dir| dir.as_bytes() == top);
+    match path {
+        Some(path) if path.parts().next().is_some_and(|top| !taken(top)) => Ok(format!("/{path}")),
+        _ => Err((text.at.error(format!("`{}` cannot be a prefix", text.text))).with_hint(
+            "give an absolute path such as `/opt/rocm`, outside `/in`, `/out`, `/build`, `/tmp`, `/proc`, `/dev` and `/drv`",
+        )),
+    }
+}
+
+/// Builds wait here until every file is read, since their templates and parameters may be in any of them.
+#[derive(Default)]
+pub struct Drafts {
+    templates: BTreeMap<String, Draft>,
+    builds: Vec<Draft>,
+}
+
+impl Drafts {
+    pub fn add_build(&mut self, build: Draft) {
+        self.builds.push(build);
+    }
+
+    pub fn add_template(&mut self, template: Draft) -> Result<()> {
+        let Head { name, at, .. } = template.head.clone();
+        self.templates.insert(name.clone(), template).map_or(Ok(()), |first| Err(twice(&name, &first.head.at, &at)))
+    }
+
+    /// `pin_of` gives the value for an entry of `pins`.
+    pub fn finish(
+        mut self,
+        catalog: &mut Catalog,
+        params: &Params,
+        pin_of: impl Fn(&Catalog, &Text) -> Result<String>,
+    ) -> Result<()> {
+        let templates = self.complete_templates()?;
+        for mut build in self.builds {
+            if let Some(name) = build.template.take() {
+                let known = || templates.keys().map(String::as_str);
+                build.inherit(templates.get(&name.text).ok_or_else(|| no_template(&name, known()))?);
+            }
+            for (key, download) in std::mem::take(&mut build.pins) {
+                build.env.push((key, pin_of(catalog, &download)?));
+            }
+            let (head, build, inputs) = complete(build, params)?;
+            catalog.add(head, Action::Build(build.into()), inputs)?;
+        }
+        Ok(())
+    }
+
+    /// Each template with what it inherits, found once however long the chains are.
+    fn complete_templates(&mut self) -> Result<HashMap<String, Draft>> {
+        let mut done = HashMap::<String, Draft>::new();
+        while let Some((_, first)) = self.templates.pop_first() {
+            let mut chain = vec![first];
+            while let Some(parent) = chain.last().and_then(|draft| draft.template.clone()) {
+                let names = || chain.iter().map(|draft| draft.head.name.as_str());
+                match self.templates.remove(&parent.text) {
+                    Some(template) => chain.push(template),
+                    None if done.contains_key(&parent.text) => break,
+                    None if names().any(|name| name == parent.text) => {
+                        return Err(cycle(names().skip_while(|name| *name != parent.text).collect(), &parent.at));
+                    }
+                    None => {
+                        return Err(no_template(&parent, done.keys().chain(self.templates.keys()).map(String::as_str)));
+                    }
+                }
+            }
+            for mut draft in chain.into_iter().rev() {
+                if let Some(parent) = draft.template.take() {
+                    draft.inherit(&done[&parent.text]);
+                }
+                done.insert(draft.head.name.clone(), draft);
+            }
+        }
+        Ok(done)
+    }
+}
+
+fn no_template<'a>(name: &Text, known: impl Iterator<Item = &'a str>) -> crate::recipe::Error {
+    name.at.error(format!("no template is called `{}`", name.text)).suggesting(&name.text, known)
+}
+
+fn complete(draft: Draft, params: &Params) -> Result<(Head, Build, Inputs)> {
+    let head = draft.head;
+    let lacks = |key| {
+        (head.at.error(format!("the build `{}` has no `{key}`", head.name)))
+            .with_hint("add it, or name a `template` that has it")
+    };
+    let toolchain = draft.toolchain.ok_or_else(|| lacks("toolchain"))?;
+    let script = draft.script.ok_or_else(|| lacks("script"))?;
+    let mounts = draft.inputs.unwrap_or_default();
+    let params = draft.params.iter().flatten().map(|name| params.get(name)).collect::<Result<Vec<_>>>()?;
+
+    let mut seen = HashMap::<&str, &At>::new();
+    for key in mounts.iter().map(|(key, _)| key).chain(draft.env.iter().chain(&params).map(|(key, _)| key)) {
+        if let Some(first) = seen.insert(&key.text, &key.at) {
+            return Err(twice(&format!("${}", key.text), first, &key.at));
+        }
+    }
+    let keys = || mounts.iter().map(|(key, _)| key.text.as_str());
+    if let Some(key) = draft.writable.iter().flatten().find(|key| !keys().any(|input| input == key.text)) {
+        let error = key.at.error(format!("`{}` is not a key of the `inputs` of `{}`", key.text, head.name));
+        return Err(error.suggesting(&key.text, keys()));
+    }
+
+    let set = |texts: Option<Vec<Text>>| texts.into_iter().flatten().map(|text| text.text).collect();
+    let map = |pairs: Vec<(Text, String)>| pairs.into_iter().map(|(key, value)| (key.text, value)).collect();
+    let build = Build {
+        script,
+        prefix: draft.prefix.unwrap_or_else(|| Build::DEFAULT_PREFIX.into()),
+        env: map(draft.env),
+        params: map(params),
+        writable: set(draft.writable),
+        host_libraries: set(draft.host_libraries),
+        allow_absolute_runpaths: draft.allow_absolute_runpaths.unwrap_or_default(),
+        hints: Hints {
+            jobserver: draft.jobserver.unwrap_or_default(),
+            memory: draft.memory,
+            memory_per_job: draft.memory_per_job,
+            scratch: draft.scratch,
+        },
+    };
+    let inputs = [(Role::Toolchain, toolchain)]
+        .into_iter()
+        .chain(mounts.into_iter().map(|(key, name)| (Role::Input(key.text), name)))
+        .chain(draft.deps.into_iter().flatten().map(|name| (Role::Dep, name)))
+        .chain(draft.runtime.into_iter().flatten().map(|name| (Role::Runtime, name)));
+    Ok((head, build, inputs.collect()))
+}

@@ -1,0 +1,58 @@
+//! What names and paths in one recipe file are relative to, and the keys that every table may have.
+
+use crate::derivation::{About, Role};
+use crate::recipe::Result;
+use crate::recipe::catalog::{Head, Inputs, check_name};
+use crate::recipe::place::Place;
+use crate::recipe::syntax::document::Text;
+use crate::recipe::syntax::table::Table;
+use crate::tree::TreePath;
+
+pub const ABOUT: &[&str] = &["description", "license", "version", "homepage"];
+
+pub struct Scope {
+    /// `NAME/` for each import that leads here.
+    pub prefix: String,
+    pub dir: Place,
+}
+
+/// Where a file or tree is taken from.
+pub enum Reference {
+    /// `./path`
+    Files(Place),
+    /// `NAME` or `NAME:sub/path`
+    Within(Text, TreePath),
+}
+
+impl Scope {
+    pub fn qualify(&self, mut name: Text) -> Text {
+        name.text.insert_str(0, &self.prefix);
+        name
+    }
+
+    pub fn head(&self, name: Text, table: &mut Table) -> Result<Head> {
+        check_name(&name)?;
+        let about = About {
+            description: table.string("description")?,
+            license: table.string("license")?,
+            version: table.string("version")?,
+            homepage: table.string("homepage")?,
+        };
+        let Text { text, at } = self.qualify(name);
+        Ok(Head { about, ..Head::new(text, at) })
+    }
+
+    pub fn inputs(&self, names: Vec<Text>, role: impl Fn(usize) -> Role) -> Inputs {
+        names.into_iter().enumerate().map(|(position, name)| (role(position), self.qualify(name))).collect()
+    }
+
+    pub fn reference(&self, text: Text) -> Result<Reference> {
+        if text.text.starts_with(['.', '/']) {
+            return Ok(Reference::Files(self.dir.join(&text.text)));
+        }
+        let Some((name, path)) = text.text.split_once(':') else {
+            return Ok(Reference::Within(self.qualify(text), TreePath::default()));
+        };
+        Ok(Reference::Within(self.qualify(text.with(name)), text.parse(|_| TreePath::parse(path))?))
+    }
+}

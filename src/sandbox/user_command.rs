@@ -1,0 +1,187 @@
+//! Runs one of the user's own commands with a closure at its prefix. This changes a view, and confines nothing.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::{env, io};
+
+use fs_err as fs;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::libc;
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::unistd::{Gid, Pid, Uid};
+
+use super::error::{Refusal, Stage};
+use super::layout::{Access, Content, Layout};
+use super::{Result, confine, mounts, wire};
+use crate::watch::Watch;
+
+/// The `argv[0]` by which drv knows that it is to become the command.
+pub const NAME: &str = "drv-run";
+
+/// What a toolchain replaces of the host. All else in `/` may hold the user's files.
+const SYSTEM: [&str; 8] = ["bin", "sbin", "lib", "lib32", "lib64", "libx32", "usr", "etc"];
+/// What programs of the toolchain need from the host, to know its users, network and time.
+const HOST_FACTS: [&str; 6] = ["passwd", "group", "hosts", "resolv.conf", "localtime", "ssl/certs/ca-certificates.crt"];
+const FORWARDED: [Signal; 8] = {
+    use Signal::*;
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH]
+};
+
+static COMMAND: AtomicI32 = AtomicI32::new(0);
+
+pub struct UserCommand {
+    /// The closure as one tree.
+    pub tree: PathBuf,
+    pub prefix: String,
+    /// Takes the place of the host's programs and libraries.
+    pub toolchain: Option<PathBuf>,
+    /// Empty for the user's shell.
+    pub command: Vec<OsString>,
+    /// What the closure is called, for `$DRV_SHELL`.
+    pub label: String,
+}
+
+impl UserCommand {
+    /// From here on, signals sent to drv go to the command. drv itself stays, to hold the closure's lease.
+    pub fn run(&self, watch: &Watch) -> Result<ExitStatus> {
+        let layout = self.layout()?;
+        let (socket, theirs) = UnixStream::pair()?;
+        let mut helper = Command::new("/proc/self/exe");
+        helper.arg0(NAME).arg(theirs.as_raw_fd().to_string()).envs(self.environment());
+        match self.command.is_empty() {
+            true => helper.arg(self.shell(&layout)),
+            false => helper.args(&self.command),
+        };
+        // SAFETY: `fcntl` is safe between `fork` and `exec`.
+        unsafe { helper.pre_exec(move || Ok(fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)) };
+        let mut command = helper.spawn().map_err(Stage::Namespaces.to("start its helper process"))?;
+        drop(helper);
+        forward_signals(command.id().cast_signed())?;
+        // A signal that came before then was for drv. The helper ends when the socket closes.
+        watch.check()?;
+        wire::send(&socket, &layout, &[])?;
+        // The helper's end closes as it becomes the command.
+        let refusal = wire::receive::<Refusal>(&socket)?;
+        let status = command.wait()?;
+        COMMAND.store(0, Relaxed);
+        refusal.map_or(Ok(status), |(refusal, _)| Err(refusal.into()))
+    }
+
+    fn layout(&self) -> io::Result<Layout> {
+        let mut layout = Layout::new("/".as_ref(), Access::Host)?;
+        if let Some(toolchain) = &self.toolchain {
+            layout = Layout::new(toolchain, Access::ReadOnly)?;
+            let mut kept = Vec::from(HOST_FACTS.map(|name| Path::new("/etc").join(name)));
+            for entry in fs::read_dir("/")? {
+                let entry = entry?;
+                kept.extend((!SYSTEM.iter().any(|name| entry.file_name() == *name)).then(|| entry.path()));
+            }
+            for path in kept.iter().filter(|path| path.exists()) {
+                layout.graft(path, Content::bind(path, Access::Host)?);
+            }
+        }
+        layout.graft_prefix(self.prefix.as_ref(), Some(&self.tree))?;
+        Ok(layout)
+    }
+
+    fn environment(&self) -> impl Iterator<Item = (&'static str, OsString)> {
+        let prefix = self.prefix.trim_end_matches('/');
+        let searched = [
+            ("PATH", format!("{prefix}/bin"), Some("/usr/bin:/bin".into())),
+            ("CMAKE_PREFIX_PATH", self.prefix.clone(), None),
+            ("PKG_CONFIG_PATH", format!("{prefix}/lib/pkgconfig:{prefix}/share/pkgconfig"), None),
+        ];
+        let searched = searched.into_iter().map(|(name, first, default)| {
+            // An empty entry would mean the working directory.
+            let rest = env::var_os(name).filter(|rest| !rest.is_empty()).or(default);
+            (name, Vec::from_iter([first.into()].into_iter().chain(rest)).join(":".as_ref()))
+        });
+        searched.chain([("ROCM_PATH", self.prefix.clone().into()), ("DRV_SHELL", self.label.clone().into())])
+    }
+
+    fn shell(&self, layout: &Layout) -> OsString {
+        let mut shells = env::var_os("SHELL").filter(|shell| !shell.is_empty()).into_iter().chain(["/bin/bash".into()]);
+        shells.find(|shell| layout.base_has(shell.as_ref())).unwrap_or_else(|| "/bin/sh".into())
+    }
+}
+
+/// Kills drv with the signal that killed a command, since a shell stops a loop only for that. Else gives its exit code.
+pub fn end_like(status: ExitStatus) -> u8 {
+    let Some(signal) = status.signal() else { return status.code().map_or(1, |code| code as u8) };
+    // A core file of drv would mislead, and might replace the command's.
+    _ = prctl::set_dumpable(false);
+    // SAFETY: the default action runs no code of ours.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    128 + signal as u8
+}
+
+fn forward_signals(command: i32) -> nix::Result<()> {
+    extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        let command = COMMAND.load(Relaxed);
+        // SAFETY: the kernel passes a valid `siginfo_t`, and these calls are safe in a handler.
+        unsafe {
+            // The terminal signals the whole process group, so the command has that one already. Its hang-up goes to
+            // the session's leader alone.
+            let is_hang_up = signal == libc::SIGHUP && libc::getsid(0) == libc::getpid();
+            if command > 0 && ((*info).si_code != libc::SI_KERNEL || is_hang_up) {
+                libc::kill(command, signal);
+            }
+        }
+    }
+    COMMAND.store(command, Relaxed);
+    let action = SigAction::new(SigHandler::SigAction(forward), SaFlags::SA_RESTART, SigSet::empty());
+    // SAFETY: the handler only reads an atomic and makes system calls.
+    FORWARDED.iter().try_for_each(|&signal| unsafe { sigaction(signal, &action) }.map(drop))
+}
+
+/// The helper's own `main`. It returns only if it could not become the command.
+pub fn serve() -> io::Result<()> {
+    let mut arguments = env::args_os().skip(1);
+    let number = arguments.next().and_then(|number| number.to_str()?.parse().ok());
+    let (Some(number @ 3..), Some(program)) = (number, arguments.next()) else {
+        return Err(io::ErrorKind::InvalidInput.into());
+    };
+    // SAFETY: drv left this descriptor open for the purpose, and nothing else here knows of it.
+    let socket = unsafe { UnixStream::from_raw_fd(number) };
+    fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    let drv = Pid::parent();
+    let Some((layout, _)) = wire::receive(&socket)? else { return Ok(()) };
+    let Err(refusal) = become_command(&layout, drv, Command::new(program).args(arguments));
+    wire::send(&socket, &refusal, &[])
+}
+
+fn become_command(layout: &Layout, drv: Pid, command: &mut Command) -> Result<Infallible, Refusal> {
+    let directory = env::current_dir().map_err(Stage::Directory.to("find the working directory"))?;
+    // Root needs no user namespace, and in one would lose its rights over other users' files.
+    if unshare(CloneFlags::CLONE_NEWNS).is_err() {
+        confine::enter_user_namespace(Uid::effective(), Gid::effective())?;
+        unshare(CloneFlags::CLONE_NEWNS).map_err(Stage::Namespaces.to("make a mount namespace"))?;
+    }
+    mounts::enter(layout)?;
+    env::set_current_dir(&directory).map_err(Stage::Directory.to(format!("enter `{}`", directory.display())))?;
+    // The lease ends with drv, so the command must not go on. No signal comes for a parent that has already gone.
+    prctl::set_pdeathsig(Signal::SIGKILL)
+        .and_then(|()| if Pid::parent() == drv { Ok(()) } else { Err(Errno::ESRCH) })
+        .map_err(Stage::Namespaces.to("tie the command to drv"))?;
+    let (error, program) = (command.exec(), Path::new(command.get_program()));
+    // A directory on `PATH` that the user may not search makes a missing program look like a forbidden one.
+    let error = if is_absent(program) { Errno::ENOENT.into() } else { error };
+    Err(Stage::Command.to(format!("run `{}`", program.display()))(error))
+}
+
+fn is_absent(program: &Path) -> bool {
+    let directories = env::var_os("PATH").unwrap_or_default();
+    program.components().count() == 1 && !env::split_paths(&directories).any(|dir| dir.join(program).exists())
+}

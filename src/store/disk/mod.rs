@@ -1,0 +1,86 @@
+//! The form that stored files take on disk, and the few file operations that the whole store shares.
+
+pub mod fill;
+pub mod folder;
+pub mod hashing;
+pub mod mount;
+pub mod usage;
+
+use std::fs::Permissions;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use fs_err as fs;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::tree::{EPOCH, File, Hash, encoding};
+pub use folder::remove_tree;
+use folder::{At, Kind, Stat};
+
+const DIR_MODE: u32 = 0o555;
+
+/// Names the path in an error from a call that `fs_err` does not wrap.
+pub fn failed<E: Into<io::Error>>(verb: &str, path: &Path) -> impl FnOnce(E) -> io::Error {
+    move |error| {
+        let error = error.into();
+        io::Error::new(error.kind(), format!("failed to {verb} `{}`: {error}", path.display()))
+    }
+}
+
+pub fn now_millis() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+pub fn mode(executable: bool) -> u32 {
+    if executable { 0o555 } else { 0o444 }
+}
+
+/// Whether an inode still has the size, mode and time that it was stored with.
+pub fn looks_stored(stat: &Stat, file: &File) -> bool {
+    stat.kind == Kind::File && stat.size == file.size && is_sealed(stat, file.executable)
+}
+
+pub fn is_sealed(stat: &Stat, executable: bool) -> bool {
+    stat.mode == mode(executable) && stat.modified == EPOCH as i64 * 1_000_000_000
+}
+
+pub fn seal_file(file: &std::fs::File, executable: bool) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(mode(executable)))?;
+    file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(EPOCH))
+}
+
+pub fn seal_dir(path: &Path) -> io::Result<()> {
+    At::whole(path).set_mode(DIR_MODE)?;
+    At::whole(path).set_time()
+}
+
+/// The bytes followed by their checksum, so that a torn or scrambled file is never believed.
+pub fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.extend(Hash::of(&bytes).0);
+    bytes
+}
+
+/// What [`with_checksum`] was given, if this is what it returned.
+pub fn checked(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.split_last_chunk().filter(|(body, sum)| Hash::of(body).0 == **sum).map(|(body, _)| body)
+}
+
+pub fn checksummed(value: &impl Serialize) -> Vec<u8> {
+    with_checksum(encoding::encode(value))
+}
+
+/// `None` if the file is missing or is not what [`checksummed`] wrote.
+pub fn read_checksummed<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    let Some(bytes) = if_present(fs::read(path))? else { return Ok(None) };
+    Ok(checked(&bytes).and_then(|body| encoding::decode(body).ok()))
+}
+
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

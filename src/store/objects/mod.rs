@@ -1,0 +1,223 @@
+//! Objects: finding them and adding them.
+
+pub mod contents;
+mod import;
+mod lay_out;
+pub mod listing;
+mod pool;
+pub mod staging;
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+
+use super::disk::{self, folder};
+use super::index::Row;
+use super::{Result, Staged, Store};
+use crate::tree::{Hash, Node, Short, Totals};
+use crate::watch::Watch;
+
+/// An object that is in the store, and stays there while this process lives.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub hash: Hash,
+    /// The label in `path`.
+    pub name: String,
+    pub path: PathBuf,
+    /// Sorted.
+    pub references: Vec<Hash>,
+    pub totals: Totals,
+}
+
+impl Object {
+    pub fn hash_of(tree: &Node, references: &[Hash]) -> Hash {
+        Self::hash_from(&tree.hash(), references)
+    }
+
+    pub fn hash_from(tree: &Hash, references: &[Hash]) -> Hash {
+        Hash::tagged("drv object 1", &(tree, sorted(references)))
+    }
+}
+
+fn sorted(references: &[Hash]) -> Vec<Hash> {
+    let mut references = references.to_vec();
+    references.sort_unstable();
+    references.dedup();
+    references
+}
+
+/// A derivation's name made safe for a file name, a shell and a `PATH`.
+pub fn label(name: &str) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() || "._+".contains(c) { c } else { '-' };
+    let label: String = name.trim_start_matches('.').chars().map(safe).take(150).collect();
+    if label.is_empty() { "object".into() } else { label }
+}
+
+/// The `HASH` that a file's name starts with, and the rest of the name.
+pub(super) fn split_name(path: &Path) -> Option<(Short, &str)> {
+    let (hash, rest) = path.file_name()?.to_str()?.split_at_checked(32)?;
+    Some((Hash::parse_short(hash)?, rest))
+}
+
+/// In any store, since neither a checkout's hash nor the right to replace a link may depend on which one is in use.
+pub(super) fn is_store_path(path: &Path) -> bool {
+    path.parent().is_some_and(|parent| parent.ends_with("objects"))
+        && split_name(path).is_some_and(|(_, rest)| rest.starts_with('-'))
+}
+
+impl Store {
+    pub(super) fn object_path(&self, hash: &Hash, label: &str) -> PathBuf {
+        self.dir.join(format!("objects/{}-{label}", hash.short()))
+    }
+
+    pub(super) fn attachment_path(&self, hash: &Hash, kind: &str) -> PathBuf {
+        self.dir.join(format!("attachments/{}.{kind}", hash.short()))
+    }
+
+    fn put_to_use(&self, row: Row) -> Object {
+        let Row { hash, name, references, totals, .. } = row;
+        let object = Object { hash, path: self.object_path(&hash, &name), name, references, totals };
+        self.in_use.lock().insert(hash, object.clone());
+        object
+    }
+
+    /// Whether the index knows the object. Nothing is leased or checked, so this is for looking, not for using.
+    pub fn has(&self, hash: &Hash) -> Result<bool> {
+        Ok(self.index.object(hash)?.is_some())
+    }
+
+    /// Where it lies, on the same terms.
+    pub fn path_of(&self, hash: &Hash) -> Result<Option<PathBuf>> {
+        Ok(self.index.object(hash)?.map(|row| self.object_path(hash, &row.name)))
+    }
+
+    /// The object whose store path has this `HASH`.
+    pub fn find(&self, short: &Short) -> Result<Option<Hash>> {
+        self.index.object_starting(&short.0)
+    }
+
+    /// Leases an object and returns it, if it is present and has survived any power cut.
+    pub fn object(&self, hash: &Hash) -> Result<Option<Object>> {
+        if let Some(object) = self.in_use.lock().get(hash) {
+            return Ok(Some(object.clone()));
+        }
+        self.lease(hash)?;
+        let row = match self.index.object(hash)? {
+            Some(row) if !self.is_beyond_doubt(&row) => {
+                let _lock = self.lock_entry(hash)?;
+                self.verify_if_needed(hash)?
+            }
+            row => row,
+        };
+        Ok(row.map(|row| self.put_to_use(row)))
+    }
+
+    /// The objects and all that they reference, each after its references. `None` if any of them is absent.
+    pub fn closure(&self, hashes: &[Hash]) -> Result<Option<Vec<Object>>> {
+        enum Visit {
+            Enter(Hash),
+            Leave(Object),
+        }
+        let mut pending: Vec<_> = hashes.iter().rev().copied().map(Visit::Enter).collect();
+        let (mut closure, mut seen) = (Vec::new(), HashSet::new());
+        while let Some(visit) = pending.pop() {
+            match visit {
+                Visit::Enter(hash) if seen.insert(hash) => {
+                    let Some(object) = self.object(&hash)? else { return Ok(None) };
+                    let references = object.references.clone();
+                    pending.push(Visit::Leave(object));
+                    pending.extend(references.into_iter().map(Visit::Enter));
+                }
+                Visit::Enter(_) => {}
+                Visit::Leave(object) => closure.push(object),
+            }
+        }
+        Ok(Some(closure))
+    }
+
+    /// Makes what was staged an object. If the store has it already, that one is returned, whatever its name.
+    pub fn commit(&self, staged: Staged, name: &str, references: &[Hash]) -> Result<Object> {
+        let references = sorted(references);
+        let hash = Object::hash_of(staged.tree(), &references);
+        self.lease(&hash)?;
+        let _lock = self.lock_entry(&hash)?;
+        if let Some(row) = self.verify_if_needed(&hash)? {
+            return Ok(self.put_to_use(row));
+        }
+        let row = Row::new(hash, label(name), references, staged.tree(), disk::now_millis(), &self.boot);
+        let path = self.object_path(&hash, &row.name);
+        let add = || {
+            self.write_listing(&row, staged.tree())?;
+            self.publish(&staged, &path)?;
+            self.index.add_object(&row)
+        };
+        if let Err(error) = add() {
+            // Most likely the disk is full. What cannot be freed now is left to `gc`.
+            self.unshare(&staged.fresh);
+            _ = disk::remove_tree(&self.listing_path(&hash)).and_then(|()| disk::remove_tree(&path));
+            return Err(error);
+        }
+        Ok(self.put_to_use(row))
+    }
+
+    fn publish(&self, staged: &Staged, path: &Path) -> Result<()> {
+        self.share(staged)?;
+        staged.seal_below()?;
+        if let Err(error) = fs::rename(staged.path(), path) {
+            if !matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists) {
+                return Err(error.into());
+            }
+            // A process was killed between this rename and its row.
+            disk::remove_tree(path)?;
+            fs::rename(staged.path(), path)?;
+        }
+        // Last, because moving a directory to another parent takes the right to write in it.
+        if staged.tree().as_dir().is_some() {
+            disk::seal_dir(path)?;
+        }
+        Ok(())
+    }
+
+    /// The object at the store path that ends in `name`, which is made of hard links if it lies under another.
+    pub fn labelled(&self, object: &Object, name: &str, watch: &Watch) -> Result<Object> {
+        let name = label(name);
+        let labelled = Object { path: self.object_path(&object.hash, &name), name, ..object.clone() };
+        let is_there = || -> Result<bool> {
+            Ok(self.index.names(&object.hash.leading())?.contains(&labelled.name)
+                && labelled.path.symlink_metadata().is_ok())
+        };
+        if labelled.name != object.name && !is_there()? {
+            let (mut staging, tree) = (self.staging(watch)?, self.listing(&object.hash)?);
+            staging.draw_on(object, &tree);
+            let staged = staging.finish(tree)?;
+            let _lock = self.lock_entry(&object.hash)?;
+            if !is_there()? {
+                self.publish(&staged, &labelled.path)?;
+                self.index.add_label(&object.hash, &labelled.name, &self.boot)?;
+            }
+        }
+        Ok(labelled)
+    }
+
+    /// Keeps `bytes` for as long as the object stays. They may be lost or stale, so they must be only a hint.
+    pub fn attach(&self, hash: &Hash, kind: &str, bytes: &[u8]) -> Result<()> {
+        Ok(self.write_file(&self.attachment_path(hash, kind), bytes)?)
+    }
+
+    pub fn attachment(&self, hash: &Hash, kind: &str) -> Result<Option<Vec<u8>>> {
+        Ok(disk::if_present(fs::read(self.attachment_path(hash, kind)))?)
+    }
+
+    /// The objects that have an attachment of this kind.
+    pub fn attached(&self, kind: &str) -> Result<Vec<Hash>> {
+        let mut hashes = Vec::new();
+        for path in folder::paths_in(&self.dir.join("attachments"))? {
+            if let Some((short, _)) = split_name(&path).filter(|(_, rest)| rest.strip_prefix('.') == Some(kind)) {
+                hashes.extend(self.find(&short)?);
+            }
+        }
+        Ok(hashes)
+    }
+}
