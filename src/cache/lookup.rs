@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::backend::{self, Backend, Role};
 use super::format::{self, Manifest};
 use super::parallel::{REQUESTS, each};
-use super::{Error, PublicKey, Result, local_chunks};
+use super::{Error, PublicKey, Result, Trust, local_chunks};
 use crate::http::{self, Client};
 use crate::store::Record;
 use crate::tree::{Hash, Short};
@@ -23,7 +23,7 @@ const STRANGERS: usize = 8;
 /// The caches of one run, in order. What they lack, and that one has failed, is remembered for that long.
 pub struct Caches {
     pub(super) caches: Vec<Cache>,
-    trusted: Vec<PublicKey>,
+    trust: Trust,
     pub(super) nearby: local_chunks::Index,
     /// Held through a large pull. One fills the link and the cores, and several would only fill the memory.
     pub(super) large: Mutex<()>,
@@ -157,7 +157,11 @@ impl Caches {
                 has_refused_a_signer: AtomicBool::new(false),
             });
         }
-        Ok(Self { caches, trusted: trusted.into(), nearby: local_chunks::Index::default(), large: Mutex::default() })
+        Ok(Self { caches, trust: Trust::new(trusted), nearby: local_chunks::Index::default(), large: Mutex::default() })
+    }
+
+    pub fn trust(&self) -> &Trust {
+        &self.trust
     }
 
     pub fn is_empty(&self) -> bool {
@@ -176,7 +180,7 @@ impl Caches {
 
     /// The records of a key that trusted keys have signed, in the order of the caches and then of the keys.
     pub fn records(&self, key: &Hash) -> Vec<Record> {
-        let signed = |cache: &Cache| each(REQUESTS, &self.trusted, |signer| Ok(cache.record(key, signer)));
+        let signed = |cache: &Cache| each(REQUESTS, self.trust().keys(), |signer| Ok(cache.record(key, signer)));
         let found = self.ask(|cache| signed(cache).unwrap_or_default());
         let mut records = Vec::<Record>::new();
         for record in found.into_iter().flatten().flatten() {
@@ -186,8 +190,9 @@ impl Caches {
                 None => records.push(record),
             }
         }
+        records.retain(|record| self.trust.accepts(record));
         if records.is_empty() {
-            self.ask(|cache| cache.explain_miss(key, &self.trusted));
+            self.ask(|cache| cache.explain_miss(key, self.trust().keys()));
         }
         records
     }

@@ -17,6 +17,7 @@ mod parallel;
 mod pull;
 mod push;
 pub mod serve;
+mod trust;
 pub mod upkeep;
 
 pub use backend::full_url;
@@ -24,3 +25,4 @@ pub use error::{Error, Result};
 pub use key::{PublicKey, SecretKey};
 pub use lookup::Caches;
 pub use push::{Pushed, Pusher};
+pub use trust::Trust;
