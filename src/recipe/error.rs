@@ -1,4 +1,4 @@
-//! What can be wrong with a recipe, and the nearest right spelling.
+//! The errors of reading recipes, with suggestions for misspelled names.
 
 use std::io;
 
@@ -31,7 +31,7 @@ impl Error {
         Self::Invalid { message: message.into(), hint: None }
     }
 
-    /// Gives the next step, unless a better one has been given.
+    /// Sets the hint, unless the error already has one. The first hint is the most specific.
     pub(super) fn with_hint(mut self, next_step: impl Into<String>) -> Self {
         if let Self::Invalid { hint: hint @ None, .. } = &mut self {
             *hint = Some(next_step.into());
@@ -39,19 +39,19 @@ impl Error {
         self
     }
 
-    /// Offers the candidate that `wrong` is a slip for, if there is one.
+    /// Suggests the candidate with the smallest edit distance from `wrong`, if it is close enough to be a typo.
     pub(super) fn suggesting<'a>(self, wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
         let wrong = wrong.to_lowercase();
-        let most = wrong.rsplit('/').next().unwrap_or_default().len().div_ceil(3).min(8);
+        let max_distance = wrong.rsplit('/').next().unwrap_or_default().len().div_ceil(3).min(8);
         let distance = |candidate: &str| {
             let lower = candidate.to_lowercase();
-            // The right name may lie in an import.
+            // The intended name may be in an import, so its last part is compared too.
             let spellings = [lower.as_str(), lower.rsplit('/').next().unwrap_or_default()];
-            let near = spellings.into_iter().filter(|spelling| spelling.len().abs_diff(wrong.len()) <= most);
-            near.filter(|spelling| spelling.len() < 256).map(|spelling| strsim::osa_distance(&wrong, spelling)).min()
+            let similar = spellings.into_iter().filter(|spelling| spelling.len().abs_diff(wrong.len()) <= max_distance);
+            similar.filter(|spelling| spelling.len() < 256).map(|spelling| strsim::osa_distance(&wrong, spelling)).min()
         };
         match candidates.into_iter().filter_map(|candidate| Some((distance(candidate)?, candidate))).min() {
-            Some((distance, right)) if distance <= most => self.with_hint(format!("did you mean `{right}`?")),
+            Some((distance, right)) if distance <= max_distance => self.with_hint(format!("did you mean `{right}`?")),
             _ => self,
         }
     }
@@ -71,7 +71,7 @@ impl Error {
     }
 }
 
-/// As "`a`, `b`, `c`".
+/// Formats words for a message, as "`a`, `b`, `c`".
 pub fn listed(words: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     words.into_iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
 }

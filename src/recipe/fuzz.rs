@@ -1,4 +1,4 @@
-//! Mutated recipes, manifests and locks are read or refused: no panic, no hang, and no refusal that lacks a place.
+//! Fuzz tests of recipes, manifests and lock files. Reading must not panic or hang, and every error must name a file.
 
 use std::path::Path;
 
@@ -47,22 +47,24 @@ files = [
 ]
 "#;
 
-/// Bytes mostly break the syntax, so half the rounds put one quoted word in another's place.
+/// Mutated bytes mostly break the syntax, so half of the rounds replace one quoted string with another.
 fn mutate(rng: &mut Rng, original: &str) -> Vec<u8> {
     if rng.one_in(2) {
         return rng.mutate(original.as_bytes());
     }
     let mut pieces: Vec<_> = original.split('"').collect();
-    let [to, from] = [(); 2].map(|()| 2 * rng.below(pieces.len() / 2) + 1);
+    // The pieces at odd positions are the contents of quoted strings.
+    let to = 2 * rng.below(pieces.len() / 2) + 1;
+    let from = 2 * rng.below(pieces.len() / 2) + 1;
     pieces[to] = rng.pick(&[pieces[from], pieces[from], "", " ", "é", ":", "a:", "a/", "lib", "all", "\\u0000"]);
     pieces.join("\"").into()
 }
 
-/// Whether the recipes at `file` make a graph.
+/// Returns whether the recipes at `file` can be lowered to a graph.
 fn read(file: &Path, store: &Store) -> bool {
     let options = Options { file: Some(file.into()), ..Options::default() };
     let graph = Recipes::load(&options, &Watch::default()).and_then(|recipes| {
-        // A mutated name may have become the path of anything.
+        // A mutated name may have become a path to any directory, which the test must not scan.
         let scans = recipes.catalog.declarations.iter().any(|declared| matches!(declared.work, Work::Files(_)));
         if scans { Ok(()) } else { recipes.graph(&[], store, &Watch::default()).map(drop) }
     });
@@ -70,19 +72,22 @@ fn read(file: &Path, store: &Store) -> bool {
     graph.inspect_err(|error| assert!(error.to_string().contains(&dir), "{error}")).is_ok()
 }
 
-fn trial(count: u64, read_first: &'static str, mutated: &'static str, original: &'static str) {
+/// Mutates the file `mutated` for `count` rounds, and reads the recipes at `entry_point` after each.
+fn fuzz(count: u64, entry_point: &'static str, mutated: &'static str, original: &'static str) {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(&dir.path().join("store")).unwrap();
     let write = |dir: &Path, name: &str, bytes: &[u8]| std::fs::write(dir.join(name), bytes).unwrap();
     for (name, text) in [("r.toml", RECIPE), ("drv.lock", LOCK), (mutated, original)] {
         write(dir.path(), name, text.as_bytes());
     }
-    assert!(read(&dir.path().join(read_first), &store));
+    assert!(read(&dir.path().join(entry_point), &store));
     rounds(count, move |rng| {
         write(dir.path(), mutated, &mutate(rng, original));
-        read(&dir.path().join(read_first), &store);
+        read(&dir.path().join(entry_point), &store);
         let lock_file = Place::Disk(dir.path().join("drv.lock"));
-        if let ("drv.lock", Ok(lock)) = (mutated, Lock::read(&lock_file)) {
+        if mutated == "drv.lock"
+            && let Ok(lock) = Lock::read(&lock_file)
+        {
             write(dir.path(), mutated, lock.to_string().as_bytes());
             assert_eq!(Lock::read(&lock_file).unwrap().entries, lock.entries);
         }
@@ -91,15 +96,15 @@ fn trial(count: u64, read_first: &'static str, mutated: &'static str, original: 
 
 #[test]
 fn mutated_recipes() {
-    trial(400, "r.toml", "r.toml", RECIPE);
+    fuzz(400, "r.toml", "r.toml", RECIPE);
 }
 
 #[test]
 fn mutated_locks_are_also_saved_as_they_were_read() {
-    trial(300, "r.toml", "drv.lock", LOCK);
+    fuzz(300, "r.toml", "drv.lock", LOCK);
 }
 
 #[test]
 fn mutated_manifests() {
-    trial(200, "m.json", "m.json", include_str!("../../derivations/hrx/release-inputs.json"));
+    fuzz(200, "m.json", "m.json", include_str!("../../derivations/hrx/release-inputs.json"));
 }

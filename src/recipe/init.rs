@@ -1,4 +1,4 @@
-//! A first directory of recipes: a starter, or the built-in ones with their lock.
+//! `drv init` writes a first directory of recipes: a starter recipe, or the built-in ones with their lock file.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ pub fn starter(dir: &Path) -> Result<Vec<PathBuf>> {
     write_new(vec![(dir.join("hello.toml"), include_bytes!("hello.toml").into())])
 }
 
-/// The lock gets what has been resolved for the built-in recipes since, so that the copy builds the same.
+/// Copies the built-in recipes. The lock file includes the entries in `state_dir`, so the copy builds the same objects.
 pub fn built_in(dir: &Path, state_dir: &Path) -> Result<Vec<PathBuf>> {
     let mut lock = Lock::read(&Place::built_in().join(lock::FILE_NAME))?;
     let resolved = Lock::read(&Place::Disk(state_dir.join(lock::FILE_NAME)))?;
@@ -29,11 +29,15 @@ pub fn check_new(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Writes none of them if one is there already.
+/// Creates all of `files`, or none of them if any exists already.
 pub fn write_new(files: Vec<(PathBuf, Vec<u8>)>) -> Result<Vec<PathBuf>> {
-    files.iter().try_for_each(|(path, _)| check_new(path))?;
+    for (path, _) in &files {
+        check_new(path)?;
+    }
     let write = |path: &Path, bytes: &[u8]| -> io::Result<()> {
-        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        if let Some(parent) = path.parent() {
+            std::fs::create_dir_all(parent)?;
+        }
         std::fs::File::create_new(path)?.write_all(bytes).inspect_err(|_| _ = std::fs::remove_file(path))
     };
     let written = files.into_iter().map(|(path, bytes)| match write(&path, &bytes) {

@@ -1,4 +1,4 @@
-//! Declarations to a graph: local files are scanned, and lock entries become downloads.
+//! Lowers declarations to a graph. Local files are scanned, and lock entries become downloads.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -22,7 +22,7 @@ struct Lowering<'a> {
     packages: HashMap<Pin, Step>,
 }
 
-/// The graph of `reached`, which lists inputs first, with the step of each of `targets`.
+/// Returns the graph of `reached`, which must be in topological order, and the step of each of `targets`.
 pub fn lower(
     recipes: &Recipes,
     reached: &[usize],
@@ -67,7 +67,8 @@ impl Lowering<'_> {
                 }
             },
         };
-        let (name, origin) = (head.name.clone(), head.at.to_string());
+        let name = head.name.clone();
+        let origin = head.at.to_string();
         Ok(self.graph.add(Derivation { name, action, inputs, origin, about, internal: head.internal }))
     }
 
@@ -111,11 +112,12 @@ fn no_tarball(head: &Head, part: Part) -> Error {
     head.at.error(format!("the source package of `{}` has no {wanted}", head.name))
 }
 
-/// A file that lies at no path.
+/// Returns a local input whose bytes are in memory. `path` is used only in messages.
 pub fn in_memory(path: &Path, bytes: Vec<u8>) -> Local {
     Local { path: path.into(), tree: File::of(&bytes, false).into(), embedded: Some(vec![bytes]) }
 }
 
+/// Returns the built-in file or directory at `path` as a local input.
 fn built_in(path: &Path) -> Option<Local> {
     let files: HashMap<_, _> = built_in_files(path).into_iter().collect();
     if let Some(bytes) = files.get(Path::new("")) {

@@ -1,6 +1,6 @@
-//! hrx-rs's `release-inputs.json` and TheRock's `therock_manifest.json`, with each pin as a derivation.
+//! Imports hrx-rs's `release-inputs.json` and TheRock's `therock_manifest.json`. Each pin becomes a derivation.
 //!
-//! Every release of the first says `"schema": 1`, so its shapes are told apart by their keys.
+//! Every release of hrx-rs says `"schema": 1`, so its shapes are told apart by their keys.
 
 use std::collections::BTreeMap;
 
@@ -25,12 +25,12 @@ const HRX: &str = "hrx-system";
 const THEROCK: &str = "therock.tar.gz";
 const THEROCK_REPOSITORY: &str = "https://github.com/ROCm/TheRock.git";
 
-/// What a manifest does not say: the levels to strip from an archive, by the end of its name. Source tarballs have one
-/// top directory. Zips and the binary `.tar.zst` have none.
+/// The number of leading directories to strip from an archive, by its extension, since a manifest does not say. Source
+/// tarballs have one top directory. Zips and the binary `.tar.zst` have none.
 const ARCHIVES: &[(&str, usize)] =
     &[(".tar.gz", 1), (".tgz", 1), (".tar.bz2", 1), (".tar.xz", 1), (".tar", 1), (".tar.zst", 0), (".zip", 0)];
 
-/// What an `[import]` adds to its manifest.
+/// The settings of an `[import]` of a manifest.
 #[derive(Default)]
 pub struct Import {
     patch_urls: Option<Vec<Text>>,
@@ -48,18 +48,22 @@ impl Import {
         })
     }
 
-    /// Each as a URL of a directory. Without `patch_urls`, the patches lie where a checkout of hrx-rs has them.
+    /// Returns the URLs of the directories that hold the patches. The default is `patches/loom` of the manifest's checkout.
     fn patch_dirs(&self, manifest: &Place) -> Result<Vec<Url>> {
         let folder = |relative: &str| match manifest.parent().join(relative) {
             Place::Disk(path) => Url::from_directory_path(path.canonicalize().or(std::path::absolute(path)).ok()?).ok(),
             Place::BuiltIn(_) => None,
         };
         let Some(places) = &self.patch_urls else { return Ok(Vec::from_iter(folder("../patches/loom"))) };
-        let urls = places.iter().map(|place| match place.text.contains("://") {
-            true => upstream::url(place).map(Some),
-            false => Ok(folder(&place.text)),
-        });
-        urls.filter_map(Result::transpose).collect()
+        let mut urls = Vec::new();
+        for place in places {
+            if place.text.contains("://") {
+                urls.push(upstream::url(place)?);
+            } else if let Some(url) = folder(&place.text) {
+                urls.push(url);
+            }
+        }
+        Ok(urls)
     }
 }
 
@@ -70,7 +74,7 @@ struct Manifest<'a> {
     patch_dirs: Vec<Url>,
 }
 
-/// Returns what the manifest says, in the form that does not depend on how it was saved.
+/// Declares the manifest's pins, and returns its parsed JSON, which does not depend on the file's formatting.
 pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Import) -> Result<serde_json::Value> {
     let document = Document::read(place)?;
     let value = json::parse(&document)?;
@@ -105,17 +109,20 @@ impl Manifest<'_> {
     fn release_inputs(&mut self, root: &Json) -> Result<()> {
         let hrx = root.get("hrx")?;
         let mut hrx_patches = Vec::new();
-        for (name, hash) in hrx.iter().map(|hrx| hrx.entries("patches")).next().transpose()?.unwrap_or_default() {
-            let file = self.patch(&name, &hash, &[vec![&name.text]])?;
-            hrx_patches.push(Patch::within(file, TreePath::default()));
+        if let Some(hrx) = &hrx {
+            for (name, hash) in hrx.entries("patches")? {
+                let file = self.patch(&name, &hash, &[vec![&name.text]])?;
+                hrx_patches.push(Patch::within(file, TreePath::default()));
+            }
         }
         for (path, hash) in root.entries("native_patches")? {
-            // Its path is from the root of the checkout, which is two levels above `patches/loom`.
+            // The path is relative to the root of the checkout, which is two levels above `patches/loom`.
             let in_checkout = ["..", ".."].into_iter().chain(path.text.split('/')).collect();
             self.patch(&path, &hash, &[in_checkout, path.text.rsplit('/').take(1).collect()])?;
         }
 
-        let (mut hrx_patches, mut sources) = (Some(hrx_patches), BTreeMap::new());
+        let mut hrx_patches = Some(hrx_patches);
+        let mut sources = BTreeMap::new();
         for (key, entry) in root.entries("downloads")? {
             let patches = hrx_patches.take_if(|_| key.text == HRX).unwrap_or_default();
             let (name, file) = self.download(&key, &entry, patches)?;
@@ -140,10 +147,14 @@ impl Manifest<'_> {
                 Vec::new(),
             )?;
         }
-        root.get("therock")?.map_or(Ok(()), |therock| self.submodules(&therock))
+        if let Some(therock) = root.get("therock")? {
+            self.submodules(&therock)?;
+        }
+        Ok(())
     }
 
-    /// Blames `hrx.patches` for a patch that fails. With no patches the set is empty, so recipes may always name it.
+    /// Makes the error of a failed patch point at `hrx.patches`. With no patches, it declares an empty patch set, so that
+    /// recipes may always name it.
     fn hrx_patch_set(&mut self, root: &Json) -> Result<()> {
         let patched = self.named(HRX, root);
         let set = patched.part("patches");
@@ -156,7 +167,7 @@ impl Manifest<'_> {
         Ok(())
     }
 
-    /// `routes` are the ways from a directory of patches to this one.
+    /// Declares the download of one patch. `routes` are its possible paths, relative to a directory of patches.
     fn patch(&mut self, name: &Text, hash: &Json, routes: &[Vec<&str>]) -> Result<Text> {
         let file_name = name.parse(|path| TreePath::parse(path))?.file_name().map(|name| name.to_string());
         let urls =
@@ -167,7 +178,7 @@ impl Manifest<'_> {
         self.catalog.add(self.head("patches/", name, hash)?, Action::Fetch { pin, download }, Vec::new())
     }
 
-    /// Returns the file's name, and the derivation that is the file.
+    /// Declares one download. Returns its file name, and the name of the derivation that fetches the file.
     fn download(&mut self, key: &Text, entry: &Json, patches: Vec<Patch>) -> Result<(Name, Text)> {
         let head = self.head("", key, entry)?;
         let url = entry.need("url")?.text()?;
@@ -218,9 +229,10 @@ impl Manifest<'_> {
         Ok(())
     }
 
-    /// TheRock's own source: the manifest's download of it, or else its commit.
+    /// Returns the name of TheRock's own source, which is the manifest's download of it, or else its git commit.
     fn therock_tree(&mut self, therock: &Json) -> Result<String> {
-        let [download, commit] = [THEROCK, "therock"].map(|name| self.named(name, therock));
+        let download = self.named(THEROCK, therock);
+        let commit = self.named("therock", therock);
         if let Some(found) = [&download, &commit].into_iter().find(|head| self.catalog.get(&head.name).is_some()) {
             return Ok(found.name.clone());
         }
@@ -235,7 +247,7 @@ fn git(url: &Text, rev: &Text) -> Result<Tree> {
     Ok(Tree::Whole(Action::Git(git).into(), Vec::new()))
 }
 
-/// The entry's own hash together with upstream's.
+/// Returns the pin of a download, which combines the entry's own hashes with its `upstream_hash`.
 fn pin(entry: &Json, download: &Download) -> Result<crate::derivation::Pin> {
     let mut hashes = [("sha256", entry.get_text("sha256")?), ("sha512", entry.get_text("sha512")?)];
     for (algorithm, hash) in entry.entries("upstream_hash")? {

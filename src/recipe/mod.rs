@@ -1,7 +1,7 @@
-//! Recipes and imported manifests, read into a graph of derivations.
+//! Reads recipes and imported manifests into a graph of derivations.
 //!
-//! `read` takes each table to its own module, which adds declarations to the `catalog`. Once their names are linked,
-//! `lower` makes a graph of those that a command reaches, with what the `lock` says.
+//! `read` passes each table to its module in `declare`, which adds declarations to the `catalog`. The catalog resolves
+//! their names. `lower` then makes a graph of the declarations that a command needs, using the entries of the `lock`.
 
 mod catalog;
 mod declare;
@@ -42,7 +42,7 @@ pub struct Options {
     pub file: Option<PathBuf>,
     pub set: Vec<(String, String)>,
     pub overrides: Vec<(String, PathBuf)>,
-    /// Holds what is locked for the built-in recipes beyond their own lock.
+    /// This directory holds the lock entries that were resolved on this machine for the built-in recipes.
     pub state_dir: PathBuf,
 }
 
@@ -52,31 +52,31 @@ pub struct Recipes {
     links: Links,
     lock_file: PathBuf,
     lock: Lock,
-    /// Those of imports and of the built-in recipes, which are never written.
+    /// The lock files of imports and of the built-in recipes. drv never writes them.
     other_locks: Vec<Lock>,
-    /// Warnings that hold once a graph reaches a name with this prefix.
+    /// Pairs of a prefix and a warning. The warning is shown once, when a graph includes a name with that prefix.
     warnings: parking_lot::Mutex<Vec<(String, String)>>,
 }
 
-/// A lock entry to resolve, by the name of a step that needs it.
+/// A lock entry that is not resolved yet. `name` is a step that needs it.
 pub struct Unlocked {
     pub name: String,
-    /// The image that its packages go on top of.
+    /// The image on which the entry's packages are installed.
     pub base: Option<Step>,
 }
 
 /// A lock entry, resolved or not.
 pub struct Lockable {
     pub entry: String,
-    /// A step that needs it.
+    /// The name of a step that needs the entry.
     pub step: String,
-    /// The name of the image that its packages go on top of.
+    /// The name of the image on which the entry's packages are installed.
     pub image: Option<String>,
     pub locked: bool,
 }
 
 impl Recipes {
-    /// Reads and checks everything. Scans and resolves nothing.
+    /// Reads and checks all recipes. It scans no local input and resolves no lock entry.
     pub fn load(options: &Options, watch: &Watch) -> Result<Self> {
         let found = options.file.clone().or_else(|| nearest(DIRECTORY, Path::is_dir));
         let place = found.map_or_else(Place::built_in, Place::Disk);
@@ -95,7 +95,7 @@ impl Recipes {
         Ok(Self { place, catalog, links, lock_file, lock, other_locks, warnings })
     }
 
-    /// Which recipes these are.
+    /// Names these recipes for a message.
     pub fn describe(&self) -> String {
         match &self.place {
             Place::BuiltIn(_) => "the built-in recipes".into(),
@@ -103,18 +103,21 @@ impl Recipes {
         }
     }
 
-    /// Whether `name` is a derivation's name, or the last part of any.
+    /// Returns whether `name` is the full name or the last part of the name of any derivation.
     pub fn declares(&self, name: &str) -> bool {
         !self.catalog.matching(name).is_empty()
     }
 
-    /// What `names` reach, with the step of each. No names means all but the internal ones.
+    /// Returns the graph of `names` and their inputs, and the step of each name. With no names, the targets are all
+    /// derivations that are not internal.
     pub fn graph(&self, names: &[String], store: &Store, watch: &Watch) -> Result<(Graph, Vec<Step>)> {
         let targets = self.targets(names)?;
         let reached = self.links.reach(&targets);
         let reaches =
             |prefix: &str| reached.iter().any(|&index| self.catalog.declarations[index].head.name.starts_with(prefix));
-        self.warnings.lock().extract_if(.., |(prefix, _)| reaches(prefix)).for_each(|(_, warning)| watch.warn(warning));
+        for (_, warning) in self.warnings.lock().extract_if(.., |(prefix, _)| reaches(prefix)) {
+            watch.warn(warning);
+        }
         lower::lower(self, &reached, &targets, store, watch)
     }
 
@@ -126,7 +129,7 @@ impl Recipes {
         }
     }
 
-    /// The lock entries that `graph` lacks, each once.
+    /// Lists the unresolved lock entries of `graph`, without duplicates.
     pub fn unlocked(&self, graph: &Graph) -> Vec<Unlocked> {
         let mut seen = HashSet::new();
         let missing =
@@ -137,7 +140,8 @@ impl Recipes {
             .collect()
     }
 
-    /// What `drv lock` resolves: the entries that `names` reach. With no names, an import keeps to its own lock.
+    /// Lists the entries that `drv lock` resolves, which are those that `names` need. With no names, it leaves out the
+    /// entries that an import's own lock file provides.
     pub fn lockable(&self, names: &[String]) -> Result<Vec<Lockable>> {
         let mut seen = HashSet::new();
         let found = self.links.reach(&self.targets(names)?).into_iter().filter_map(|index| {
@@ -159,8 +163,8 @@ impl Recipes {
         Ok(found.collect())
     }
 
-    /// Drops the entries that nothing asks for any more, and returns their names. One file of a directory keeps all,
-    /// since its neighbours share the lock.
+    /// Removes the lock entries that no recipe uses, and returns their names. If only one file of a directory was
+    /// read, it removes nothing, because the other files share the lock file.
     pub fn prune_lock(&mut self) -> Result<Vec<String>> {
         let queries = self.catalog.declarations.iter().filter_map(|declared| match &declared.work {
             Work::Locked { entry, query, .. } => Some((entry, self.lock.get(entry, query)?)),
@@ -174,7 +178,9 @@ impl Recipes {
         self.lock = Lock::update(&self.lock_file, |lock| {
             lock.entries.retain(|name, _| !stale.contains(name));
             // A renamed derivation was using the entry of its old name.
-            wanted.into_iter().for_each(|(name, entry)| _ = lock.entries.entry(name).or_insert(entry));
+            for (name, entry) in wanted {
+                lock.entries.entry(name).or_insert(entry);
+            }
         })?;
         Ok(stale)
     }
@@ -191,18 +197,20 @@ impl Recipes {
         let resolved = match &query.source {
             Some(package) => fetcher.resolve_source(package, &query.suite, watch),
             None => {
-                let (suite, snapshot) = (query.suite.clone(), query.at.clone());
+                let suite = query.suite.clone();
+                let snapshot = query.at.clone();
                 let packages = query.packages.iter().cloned().collect();
                 fetcher.resolve_packages(&PackageQuery { suite, packages, snapshot, base }, watch)
             }
         };
         let resolved = resolved.map_err(|cause| Error::Resolve { name: name.into(), origin, cause: cause.into() })?;
-        let (old, new) = (self.entry(name, query), LockEntry::new(query.clone(), resolved)?);
+        let old = self.entry(name, query);
+        let new = LockEntry::new(query.clone(), resolved)?;
         self.lock = Lock::update(&self.lock_file, |lock| {
             let keep = match old {
-                // The same files keep their date, so that the lock does not change for nothing.
+                // An entry with the same files keeps its snapshot date, so that the lock file does not change.
                 Some(old) => old.files == new.files,
-                // Another process was first, and may be building with its answer already.
+                // Another process may have resolved the entry first, and may be building with it already.
                 None => lock.get(name, query).is_some(),
             };
             if !keep {
@@ -212,14 +220,14 @@ impl Recipes {
         Ok(())
     }
 
-    /// The version of each package in the entry that `step` needs. None while that is missing.
+    /// Returns the version of each package in the entry that `step` needs. The map is empty if the entry is unresolved.
     pub fn locked_versions(&self, step: &str) -> Result<HashMap<String, String>> {
         let (name, query, _) = self.query(step)?;
         let files = self.entry(name, query).into_iter().flat_map(|entry| &entry.files);
         Ok(files.map(|file| (file.name.clone(), file.version.clone())).collect())
     }
 
-    /// The entry's name, its query and where it is declared.
+    /// Returns the name and the query of the entry that `step` needs, and the place where it is declared.
     fn query(&self, step: &str) -> Result<(&str, &Query, String)> {
         let declaration = &self.catalog.declarations[self.catalog.find(step)?];
         match &declaration.work {
@@ -233,7 +241,7 @@ impl Recipes {
     }
 }
 
-/// A warning, with the prefix of the names that it is about, if an import passes over this checkout's own manifest.
+/// Returns a warning if an import ignores this checkout's own manifest, with the prefix of the imported names.
 fn passed_over((name, import): (&String, &read::Imported)) -> Option<(String, String)> {
     if import.overridden || import.place.path().file_name() != Path::new(CHECKOUT_MANIFEST).file_name() {
         return None;
@@ -248,7 +256,7 @@ fn passed_over((name, import): (&String, &read::Imported)) -> Option<(String, St
     Some((format!("{name}/"), warning))
 }
 
-/// `name` in the current directory or the nearest above, as a path from here.
+/// Finds `name` in the current directory or its nearest ancestor, and returns a relative path to it.
 fn nearest(name: &str, wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
     let depth = std::env::current_dir().ok()?.ancestors().count();
     (0..depth).map(|up| Path::new(&"../".repeat(up)).join(name)).find(|path| wanted(path))

@@ -1,4 +1,4 @@
-//! Where a recipe's files lie: on disk, or embedded in the binary.
+//! The location of a recipe's file, which is either on disk or embedded in the binary.
 
 use std::fmt;
 use std::io;
@@ -13,7 +13,7 @@ static BUILT_IN: include_dir::Dir = include_dir!("$CARGO_MANIFEST_DIR/derivation
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
     Disk(PathBuf),
-    /// Relative to the built-in recipes' directory.
+    /// The path is relative to the directory of the built-in recipes.
     BuiltIn(PathBuf),
 }
 
@@ -63,7 +63,7 @@ impl Place {
         }
     }
 
-    /// Equal for two ways to one file.
+    /// Returns the canonical location, which is equal for any two paths to the same file.
     pub fn identity(&self) -> Self {
         match self {
             Self::Disk(path) => Self::Disk(path.canonicalize().unwrap_or_else(|_| path.clone())),
@@ -82,7 +82,7 @@ impl Place {
         }
     }
 
-    /// This directory's `*.toml`, in order. Hidden ones are editors' and macOS's leavings.
+    /// Lists this directory's `*.toml` files by name. Hidden files are skipped, since editors and macOS create them.
     pub fn recipes(&self) -> io::Result<Vec<Self>> {
         let mut paths: Vec<PathBuf> = match self {
             Self::Disk(dir) => std::fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
@@ -106,14 +106,17 @@ impl fmt::Display for Place {
     }
 }
 
-/// Each built-in file at or below `under`, with its path from there.
+/// Lists the built-in files at or below `under`, each with its path relative to `under` and its contents.
 pub fn built_in_files(under: &Path) -> Vec<(&'static Path, &'static [u8])> {
-    let (mut files, mut pending) = (Vec::new(), Vec::from_iter(BUILT_IN.entries()));
+    let mut files = Vec::new();
+    let mut pending = Vec::from_iter(BUILT_IN.entries());
     while let Some(entry) = pending.pop() {
         match entry {
             DirEntry::Dir(dir) => pending.extend(dir.entries()),
             DirEntry::File(file) => {
-                files.extend(file.path().strip_prefix(under).ok().map(|path| (path, file.contents())));
+                if let Ok(path) = file.path().strip_prefix(under) {
+                    files.push((path, file.contents()));
+                }
             }
         }
     }

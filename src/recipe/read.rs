@@ -16,10 +16,10 @@ use super::syntax::table::Value;
 use super::{Error, Options, Result};
 use crate::derivation::Role;
 
-/// Imports come last, so that a file's own faults are reported before theirs.
+/// The top-level tables, in the order of reading. Imports come last, so that a file's own errors are reported first.
 const TABLES: &[&str] = &["params", "fetch", "source", "toolchain", "template", "build", "merge", "import"];
 
-/// More than anyone means, and few enough that imports which multiply are refused quickly.
+/// This limit is above any real use, and low enough that imports which multiply exponentially are refused quickly.
 const MAX_IMPORTS: usize = 256;
 
 /// The value of an entry of `pins` whose download `--override` has replaced.
@@ -29,14 +29,14 @@ pub struct Read {
     pub catalog: Catalog,
     /// The locks of imported recipes.
     pub locks: Vec<Lock>,
-    /// By name.
+    /// The imports, by their full names.
     pub imports: HashMap<String, Imported>,
 }
 
 pub struct Imported {
     pub place: Place,
     pub overridden: bool,
-    /// What it says, if it is a manifest.
+    /// The parsed JSON, if the import is a manifest.
     pub manifest: Option<serde_json::Value>,
 }
 
@@ -48,7 +48,7 @@ struct Reader<'a> {
     /// The recipes being read, outermost first.
     open: Vec<Place>,
     /// The names of the overrides that replaced an import's file.
-    spent: HashSet<&'a str>,
+    used_overrides: HashSet<&'a str>,
 }
 
 pub fn read(place: &Place, options: &Options) -> Result<Read> {
@@ -58,7 +58,7 @@ pub fn read(place: &Place, options: &Options) -> Result<Read> {
         params: Params::default(),
         drafts: Drafts::default(),
         open: Vec::new(),
-        spent: HashSet::new(),
+        used_overrides: HashSet::new(),
     };
     if is_manifest(place) {
         manifest::declare(&mut reader.read.catalog, "", place, &Import::default())?;
@@ -72,7 +72,7 @@ fn is_manifest(place: &Place) -> bool {
     place.has_extension("json") && !place.is_dir()
 }
 
-/// Where the lock of the recipes at `place` lies.
+/// Returns the location of the lock file for the recipes at `place`.
 pub fn lock_beside(place: &Place) -> Place {
     if place.is_dir() { place.join(lock::FILE_NAME) } else { place.parent().join(lock::FILE_NAME) }
 }
@@ -124,12 +124,14 @@ impl Reader<'_> {
             _ => scope.dir.join(table.need("file", Value::text)?.text),
         };
         let replacement = self.options.overrides.iter().rfind(|(name, _)| ends_with_part(&head.name, name));
-        self.spent.extend(replacement.map(|(name, _)| name.as_str()));
+        if let Some((name, _)) = replacement {
+            self.used_overrides.insert(name);
+        }
         let place = replacement.map_or_else(|| declared.clone(), |(_, path)| Place::Disk(path.clone()));
         let prefix = format!("{}/", head.name);
 
         match self.read.imports.get(&head.name) {
-            // Each file of a directory may say for itself that it needs the built-in recipes.
+            // Several files of one directory may import the same recipes under the same name.
             Some(first) if first.manifest.is_none() && first.place.identity() == place.identity() => return Ok(()),
             Some(first) => {
                 return Err((head.at.error(format!("`{}` is the import of `{}` already", head.name, first.place)))
@@ -167,7 +169,7 @@ impl Reader<'_> {
         }
         let Read { catalog, imports, .. } = &mut self.read;
         let overrides: Vec<_> =
-            self.options.overrides.iter().filter(|(name, _)| !self.spent.contains(&**name)).collect();
+            self.options.overrides.iter().filter(|(name, _)| !self.used_overrides.contains(&**name)).collect();
         self.drafts.finish(catalog, &self.params, |catalog, name| match name.text.split_once(':') {
             Some((import, entry)) => manifest_entry(imports, &name.with(import), entry),
             None => pin_of(catalog, name, &overrides),
@@ -180,7 +182,7 @@ impl Reader<'_> {
     }
 }
 
-/// The pin of a download, or of the one that a source comes from.
+/// Returns the pin of a download. For a source, it returns the pin of the download that the source comes from.
 fn pin_of(catalog: &Catalog, name: &Text, overrides: &[&(String, PathBuf)]) -> Result<String> {
     let parts = ["", "/tree", "/archive"].map(|part| catalog.get(&format!("{}{part}", name.text)));
     for index in parts.into_iter().flatten() {
@@ -194,7 +196,7 @@ fn pin_of(catalog: &Catalog, name: &Text, overrides: &[&(String, PathBuf)]) -> R
     Err(name.at.error(format!("`{}` has no pin in the recipes", name.text)).with_hint("name a download or its source"))
 }
 
-/// A string as it is, anything else as JSON, and nothing for an entry that is not there.
+/// Returns an entry of a manifest as text. A string is unquoted, a missing entry is empty, and any other value is JSON.
 fn manifest_entry(imports: &HashMap<String, Imported>, import: &Text, entry: &str) -> Result<String> {
     let Some(manifest) = imports.get(&import.text).and_then(|imported| imported.manifest.as_ref()) else {
         let error = import.at.error(format!("no import of a manifest is called `{}`", import.text));
@@ -207,7 +209,7 @@ fn manifest_entry(imports: &HashMap<String, Imported>, import: &Text, entry: &st
     })
 }
 
-/// `--override NAME=PATH`. What stands in for a derivation keeps its references.
+/// Applies `--override NAME=PATH`. The replacement keeps the derivation's runtime references.
 fn replace(catalog: &mut Catalog, name: &str, path: &Path) -> Result<()> {
     let index = catalog.find(name)?;
     if let Err(cause) = path.metadata() {
