@@ -11,12 +11,12 @@ use crate::tree::{Hash, Node, TreePath};
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// One file, as it is.
+    /// Downloads one file and leaves it unchanged.
     Fetch {
         pin: Pin,
         download: Download,
     },
-    /// An archive that is pinned by what it unpacks to, so a forge may recompress it.
+    /// Downloads and unpacks an archive. The pin is the hash of the unpacked tree, so a forge may recompress it.
     FetchTree {
         tree_hash: Hash,
         download: Download,
@@ -25,13 +25,13 @@ pub enum Action {
     Git(Git),
     Image(Image),
     Local(Local),
-    /// Takes [`Archive`](super::Role::Archive).
+    /// Unpacks the [`Archive`](super::Role::Archive) input.
     Unpack(Unpack),
-    /// A file or directory of [`Base`](super::Role::Base).
+    /// Selects one file or directory of the [`Base`](super::Role::Base) input.
     Select(TreePath),
-    /// A directory that has each [`File`](super::Role::File) at its path.
+    /// Makes a directory that has each [`File`](super::Role::File) input at its path.
     Files(Vec<TreePath>),
-    /// The patches as one tree, with a `series` file for their order. Takes one [`Patch`](super::Role::Patch) each.
+    /// Gathers the [`Patch`](super::Role::Patch) inputs into one tree, with a `series` file that gives their order.
     Patches(Vec<PatchFile>),
     /// Applies [`Patches`](super::Role::Patches) to [`Base`](super::Role::Base).
     Patch,
@@ -65,7 +65,29 @@ impl Action {
         }
     }
 
-    /// The upstream hash, commit or digest, in lower-case hex. Exactly the downloads have one.
+    /// The version of this kind, which is hashed into its ids and record keys.
+    ///
+    /// Raise it only when drv gave a wrong result, and for that kind alone. Every store and cache then misses for the kind.
+    pub fn version(&self) -> u32 {
+        match self {
+            Self::Fetch { .. } => 1,
+            Self::FetchTree { .. } => 1,
+            Self::Git(_) => 1,
+            Self::Image(_) => 1,
+            Self::Local(_) => 1,
+            Self::Unpack(_) => 1,
+            Self::Select(_) => 1,
+            Self::Files(_) => 1,
+            Self::Patches(_) => 1,
+            Self::Patch => 1,
+            Self::Toolchain => 1,
+            Self::Build(_) => 1,
+            Self::Merge(_) => 1,
+            Self::Unlocked { .. } => 1,
+        }
+    }
+
+    /// Returns the upstream hash, commit or digest in lower-case hex. Every download has one, and no other action does.
     pub fn pin(&self) -> Option<String> {
         match self {
             Self::Fetch { pin, .. } => Some(pin.hex()),
@@ -80,7 +102,7 @@ impl Action {
         matches!(self, Self::Fetch { .. } | Self::FetchTree { .. } | Self::Git(_) | Self::Image(_))
     }
 
-    /// Where a download is said to lie, for people to read. It may hold credentials.
+    /// Returns the locations of a download, for display. They may contain credentials.
     pub fn locations(&self) -> Vec<String> {
         match self {
             Self::Fetch { download, .. } | Self::FetchTree { download, .. } => {
@@ -93,12 +115,12 @@ impl Action {
     }
 }
 
-/// Where a file may be found. None of it is hashed.
+/// The places where a file may be found. No field is hashed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Download {
-    /// `http`, `https` or `file`, tried in order.
+    /// These `http`, `https` or `file` URLs are tried in order.
     pub urls: Vec<String>,
-    /// Its usual name, in mirrors and exports.
+    /// The file has this name in mirrors and exports.
     pub file_name: String,
     pub size: Option<u64>,
     pub pool: Option<PoolFile>,
@@ -107,18 +129,18 @@ pub struct Download {
 /// A file of a distribution's archive, which any of its mirrors may hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolFile {
-    /// `debian`, `debian-security` or `ubuntu`.
+    /// The archive is `debian`, `debian-security` or `ubuntu`.
     pub archive: String,
-    /// `pool/main/z/zlib/…`
+    /// The path is relative to the archive's root, as in `pool/main/z/zlib/…`.
     pub path: String,
-    /// A time at which the snapshot archive had it, as `20260909T000000Z`.
+    /// The snapshot archive had the file at this time, which is written as `20260909T000000Z`.
     pub snapshot: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Git {
     pub url: String,
-    /// A full commit hash, in lower-case hex.
+    /// The revision is a full commit hash, in lower-case hex.
     pub rev: String,
     pub submodules: Submodules,
 }
@@ -127,14 +149,14 @@ pub struct Git {
 pub enum Submodules {
     #[default]
     None,
-    /// Nested ones too.
+    /// All submodules are fetched, including nested ones.
     All,
     Only(BTreeSet<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
-    /// `docker.io/library/ubuntu`
+    /// The repository includes its registry, as in `docker.io/library/ubuntu`.
     pub repository: String,
     pub digest: Pin,
 }
@@ -144,7 +166,7 @@ pub struct Image {
 pub struct Local {
     pub path: PathBuf,
     pub tree: Node,
-    /// The bytes of each file, in the order of a walk, when they are embedded in the binary and so lie at no path.
+    /// A built-in source is embedded in the binary and has no path on disk. These are its files' bytes, in walk order.
     pub embedded: Option<Vec<Vec<u8>>>,
 }
 
@@ -157,18 +179,19 @@ pub struct Unpack {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
-    /// Any tar, zip or deb, told apart by content.
+    /// The archive is a tar, zip or deb, and its content says which.
     #[default]
     Auto,
-    /// A TheRock artifact, flattened.
+    /// The archive is a TheRock artifact, which is flattened.
     TheRock,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PatchFile {
-    /// Its file name in the set.
+    /// The patch has this file name in the set.
     pub name: String,
-    /// Where it lies in its input; the root if that is a file. A file called `series` stands for all that it lists.
+    /// The patch is at this path in its input. The path is the root if the input is a file.
+    /// A file called `series` stands for all the patches that it lists.
     pub path: TreePath,
 }
 
@@ -177,9 +200,9 @@ pub struct Build {
     pub script: String,
     pub prefix: String,
     pub env: BTreeMap<String, String>,
-    /// The parameters that it names, with their values as the script sees them.
+    /// The build names these parameters. The values are those that the script sees.
     pub params: BTreeMap<String, String>,
-    /// The keys of the inputs that get a private writable view.
+    /// The inputs with these keys get a private writable view.
     pub writable: BTreeSet<String>,
     pub host_libraries: BTreeSet<String>,
     pub allow_absolute_runpaths: bool,
@@ -205,7 +228,7 @@ impl Default for Build {
     }
 }
 
-/// What a build needs of the machine, in bytes. None of it is hashed.
+/// The resources that a build needs, with sizes in bytes. No field is hashed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hints {
     pub jobserver: Jobserver,
@@ -218,14 +241,14 @@ pub struct Hints {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Jobserver {
-    /// They do not: the build holds `$jobs` slots while it runs.
+    /// The tools use no jobserver, so the build holds `$jobs` slots while it runs.
     #[default]
     None,
     Fds,
     Fifo,
 }
 
-/// Globs, matched against a file's whole path. No `include` means all.
+/// The filters of a merge. Each glob is matched against a file's whole path. An empty `include` includes every file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Merge {
     pub include: BTreeSet<String>,

@@ -18,7 +18,7 @@ impl Step {
 
 #[derive(Debug, Default)]
 pub struct Graph {
-    /// Whose recipes these are, so that two projects may use one name in one store. Never hashed.
+    /// The project that the recipes belong to. It lets two projects use one name in one store, and is never hashed.
     pub project: String,
     derivations: Vec<Derivation>,
     ids: Vec<Option<Hash>>,
@@ -32,7 +32,7 @@ impl Graph {
         step
     }
 
-    /// `None` while a lock entry that it depends on is missing.
+    /// Returns the step's id, or `None` while a lock entry that it depends on is missing.
     pub fn id(&self, step: Step) -> Option<Hash> {
         self.ids[step.index()]
     }
@@ -42,31 +42,38 @@ impl Graph {
         self.steps().find(|&step| self[step].name == name)
     }
 
-    /// Every step, inputs first.
+    /// Returns every step, inputs first.
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = Step> + ExactSizeIterator + use<> {
         (0..self.derivations.len() as u32).map(Step)
     }
 
-    /// `targets` and all that they reach through the roles that `follow` accepts, inputs first.
+    /// Returns `targets` and every step that they reach through the roles that `follow` accepts, inputs first.
     pub fn reach(&self, targets: &[Step], follow: impl Fn(&Role) -> bool) -> Vec<Step> {
         let mut reached = vec![false; self.derivations.len()];
-        targets.iter().for_each(|step| reached[step.index()] = true);
+        for target in targets {
+            reached[target.index()] = true;
+        }
         for step in self.steps().rev() {
             if reached[step.index()] {
-                self[step].inputs_as(&follow).for_each(|input| reached[input.index()] = true);
+                for input in self[step].inputs_as(&follow) {
+                    reached[input.index()] = true;
+                }
             }
         }
         self.steps().filter(|step| reached[step.index()]).collect()
     }
 
-    /// The same from one step, in no order, stopping at those that `enter` refuses. It costs only what it visits.
+    /// Returns the steps that `from` reaches, in no particular order. The search stops at steps that `enter` refuses.
+    /// Unlike [`Self::reach`], it takes time only for the steps that it visits.
     pub fn explore(
         &self,
         from: Step,
         follow: impl Fn(&Role) -> bool,
         mut enter: impl FnMut(Step) -> bool,
     ) -> Vec<Step> {
-        let (mut pending, mut seen, mut entered) = (vec![from], HashSet::new(), Vec::new());
+        let mut pending = vec![from];
+        let mut seen = HashSet::new();
+        let mut entered = Vec::new();
         while let Some(step) = pending.pop() {
             if seen.insert(step) && enter(step) {
                 entered.push(step);

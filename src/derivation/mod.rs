@@ -1,4 +1,4 @@
-//! Derivations as values: what each step does, what it takes, and the id that follows. No I/O.
+//! Derivations as values: what each step does, what it takes, and its id. This module does no I/O.
 
 mod action;
 mod graph;
@@ -23,10 +23,10 @@ pub struct Derivation {
     pub name: String,
     pub action: Action,
     pub inputs: Vec<Input>,
-    /// Where it is declared, as an error's `-->` line gives it: `FILE:LINE`, or `FILE: downloads.zlib`.
+    /// The place of the declaration, as an error's `-->` line shows it: `FILE:LINE`, or `FILE: downloads.zlib`.
     pub origin: String,
     pub about: About,
-    /// Made by drv on the way to a declared derivation, as a toolchain's packages are. Listings leave it out.
+    /// An internal step is one that drv adds for a declared derivation, such as a toolchain's package. Listings omit it.
     pub internal: bool,
 }
 
@@ -35,7 +35,7 @@ impl Derivation {
         Self { name: name.into(), action, inputs, origin: String::new(), about: About::default(), internal: false }
     }
 
-    /// The inputs whose role `wanted` accepts, in order.
+    /// Returns the inputs whose role `wanted` accepts, in order.
     pub fn inputs_as(&self, wanted: impl Fn(&Role) -> bool) -> impl Iterator<Item = Step> {
         self.inputs.iter().filter(move |input| wanted(&input.role)).map(|input| input.step)
     }
@@ -45,11 +45,11 @@ impl Derivation {
     }
 }
 
-/// What people and bills of materials want to know. Never hashed.
+/// Metadata for listings and bills of materials. No field is hashed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct About {
     pub description: Option<String>,
-    /// An SPDX expression.
+    /// The license is an SPDX expression.
     pub license: Option<String>,
     pub version: Option<String>,
     pub homepage: Option<String>,
@@ -70,22 +70,22 @@ pub enum Role {
     Base,
     /// The ordered set that is applied.
     Patches,
-    /// What holds a set's patch, by position.
+    /// The input that holds the patch at this position of a set.
     Patch(usize),
-    /// One of a directory's files, by position.
+    /// The file at this position of a [`Action::Files`] directory.
     File(usize),
-    /// A toolchain's package, by position.
+    /// The package at this position of a toolchain.
     Package(usize),
     Toolchain,
-    /// Mounted at `/in/KEY`.
+    /// The input is mounted at `/in/KEY`.
     Input(String),
-    /// Merged at the prefix, for the build only.
+    /// The input is merged at the prefix during the build, and is not a reference of the result.
     Dep,
-    /// A reference of the result, whatever the kind. A build also has it at the prefix.
+    /// The input is a reference of the result, for every kind. A build also has it at the prefix.
     Runtime,
-    /// Merged, with its closure.
+    /// The input is merged, together with its closure.
     From,
-    /// Wins a merge's conflicts, by rank.
+    /// The input wins the conflicts of a merge. The number is its rank.
     Prefer(usize),
 }
 

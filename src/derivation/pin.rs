@@ -5,7 +5,7 @@ use std::{fmt, io};
 use data_encoding::{BASE64, HEXLOWER, HEXLOWER_PERMISSIVE};
 use sha2::{Digest, Sha256, Sha512};
 
-/// A SHA-256, a SHA-512, or both. Each that is there must be met.
+/// A SHA-256, a SHA-512, or both. A file must match every digest that is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Pin {
     sha256: Option<[u8; 32]>,
@@ -30,9 +30,11 @@ fn parse_digest<const N: usize>(algorithm: &'static str, text: &str) -> Result<[
 }
 
 impl Pin {
-    /// Takes hex in either case, or SRI.
+    /// Parses digests that are written in hex, in either case, or in the SRI form.
     pub fn parse(sha256: Option<&str>, sha512: Option<&str>) -> Result<Self, PinError> {
-        sha256.or(sha512).ok_or(PinError::Missing)?;
+        if sha256.is_none() && sha512.is_none() {
+            return Err(PinError::Missing);
+        }
         Ok(Self {
             sha256: sha256.map(|text| parse_digest("sha256", text)).transpose()?,
             sha512: sha512.map(|text| parse_digest("sha512", text)).transpose()?,
@@ -47,17 +49,17 @@ impl Pin {
         self.sha512.map(|digest| HEXLOWER.encode(&digest))
     }
 
-    /// Each algorithm's name and hex digest.
+    /// Returns each algorithm's name and hex digest.
     pub fn digests(&self) -> impl Iterator<Item = (&'static str, String)> {
         [("sha256", self.sha256()), ("sha512", self.sha512())].into_iter().filter_map(|(name, hex)| Some((name, hex?)))
     }
 
-    /// The SHA-256 where there is one, else the SHA-512.
+    /// Returns the SHA-256 if there is one, and otherwise the SHA-512.
     pub fn hex(&self) -> String {
         self.sha256().or_else(|| self.sha512()).unwrap_or_default()
     }
 
-    /// A hasher of the same algorithms, so that its result equals this pin exactly when the bytes meet it.
+    /// Returns a hasher with the same algorithms. Its result equals this pin exactly when the bytes match the pin.
     pub fn hasher(&self) -> PinHasher {
         PinHasher { sha256: self.sha256.map(|_| Sha256::new()), sha512: self.sha512.map(|_| Sha512::new()) }
     }
@@ -82,8 +84,12 @@ impl PinHasher {
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
-        self.sha256.iter_mut().for_each(|hasher| hasher.update(bytes));
-        self.sha512.iter_mut().for_each(|hasher| hasher.update(bytes));
+        if let Some(hasher) = &mut self.sha256 {
+            hasher.update(bytes);
+        }
+        if let Some(hasher) = &mut self.sha512 {
+            hasher.update(bytes);
+        }
     }
 
     pub fn finish(self) -> Pin {

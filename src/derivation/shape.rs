@@ -14,10 +14,10 @@ pub const SYSTEM: &str = if cfg!(target_arch = "aarch64") { "aarch64-linux" } el
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub kind: String,
-    /// Raised for a kind when drv's own behaviour changes its results.
+    /// See [`Action::version`].
     pub version: u32,
     pub attributes: BTreeMap<String, Value>,
-    /// Roles with their inputs' hashes, sorted: ids for an id, objects for a record's key.
+    /// Each role with its input's hash, sorted. An id hashes the inputs' ids, and a record key hashes their objects.
     pub inputs: Vec<(String, Hash)>,
 }
 
@@ -38,13 +38,15 @@ impl Shape {
 }
 
 impl Derivation {
-    /// The shape with `hash_of` each input, or `None` while one of those, or a lock entry, is missing.
+    /// Returns the shape, with the hash that `hash_of` gives for each input.
+    /// It returns `None` while one of those hashes, or a lock entry, is missing.
     pub fn shape(&self, hash_of: impl Fn(Step) -> Option<Hash>) -> Option<Shape> {
         let inputs = self.inputs.iter().map(|input| Some((input.role.to_string(), hash_of(input.step)?)));
         let mut inputs = inputs.collect::<Option<Vec<_>>>()?;
         inputs.sort_unstable();
         inputs.dedup();
-        Some(Shape { kind: self.action.kind().into(), version: 1, attributes: attributes(&self.action)?, inputs })
+        let attributes = attributes(&self.action)?;
+        Some(Shape { kind: self.action.kind().into(), version: self.action.version(), attributes, inputs })
     }
 }
 
@@ -76,7 +78,11 @@ impl Attributes {
 fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
     let mut all = Attributes::default();
     match action {
-        Action::Fetch { pin, .. } => pin.digests().for_each(|(algorithm, hex)| all.text(algorithm, hex)),
+        Action::Fetch { pin, .. } => {
+            for (algorithm, hex) in pin.digests() {
+                all.text(algorithm, hex);
+            }
+        }
         Action::FetchTree { tree_hash, unpack, .. } => {
             all.text("tree_hash", tree_hash);
             all.unpack(unpack);
@@ -109,8 +115,12 @@ fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
             if build.prefix != super::Build::DEFAULT_PREFIX {
                 all.text("prefix", &build.prefix);
             }
-            build.env.iter().for_each(|(name, value)| all.text(format!("env.{name}"), value));
-            build.params.iter().for_each(|(name, value)| all.text(format!("params.{name}"), value));
+            for (name, value) in &build.env {
+                all.text(format!("env.{name}"), value);
+            }
+            for (name, value) in &build.params {
+                all.text(format!("params.{name}"), value);
+            }
             all.list("writable", &build.writable);
             all.list("host_libraries", &build.host_libraries);
             if build.allow_absolute_runpaths {

@@ -3,7 +3,7 @@
 use super::*;
 use crate::tree::{File, Hash, TreePath};
 
-/// For each of `samples`: its kind, and the short forms of its id and its record key.
+/// Each line has the kind of one of the `samples`, and the short forms of its id and its record key.
 const KNOWN: &str = "\
 fetch 4g4jukc50v7o8gf5l9rp9nf7ppua8f80 84duq53j0i3alkgrl7068o3fco8bp6nr
 fetch 0t7u56msenbdealeo3peutmto4jkpek1 jrvucpob3jr6e6igp7eti4ndt74mirg6
@@ -25,10 +25,12 @@ build oh305mra39q5ee39an2jp070cbulscg0 9rees883onecjulp7hfm6v4jq1r95he5
 merge kro7oki1s384gkn7207ce987kna5cppf a1qk86tjqq4ffnbg2thhveg81nm6crrs
 ";
 
-/// `label` goes into every attribute that no hash may hold.
+/// Returns samples of every kind. `label` goes into every attribute that must not be hashed.
 fn samples(label: &str) -> Vec<(Action, Vec<Role>)> {
-    let (sha256, sha512) = ("a".repeat(64), "b".repeat(128));
-    let [pin, both] = [None, Some(&sha512[..])].map(|sha512| Pin::parse(Some(&sha256), sha512).unwrap());
+    let sha256 = "a".repeat(64);
+    let sha512 = "b".repeat(128);
+    let pin = Pin::parse(Some(&sha256), None).unwrap();
+    let both = Pin::parse(Some(&sha256), Some(&sha512)).unwrap();
     let size = Some(label.len() as u64);
     let download = || Download { urls: vec![label.into()], file_name: label.into(), size, pool: None };
     let git = |submodules| Action::Git(Git { url: label.into(), rev: "c".repeat(40), submodules });
@@ -43,7 +45,8 @@ fn samples(label: &str) -> Vec<(Action, Vec<Role>)> {
         allow_absolute_runpaths: true,
         ..plain.clone()
     };
-    let (tree_hash, unpack) = (sha256.parse().unwrap(), Unpack { strip: 1, ..Unpack::default() });
+    let tree_hash = sha256.parse().unwrap();
+    let unpack = Unpack { strip: 1, ..Unpack::default() };
     let merge = Merge { include: ["lib/**".into()].into(), exclude: ["*.a".into()].into() };
     vec![
         (Action::Fetch { pin, download: download() }, vec![]),
@@ -79,6 +82,18 @@ fn ids_and_record_keys_are_the_known_ones_whatever_the_labels() {
             format!("{} {} {}\n", shape.kind, shape.id().short(), shape.key().short())
         });
         assert_eq!(lines.collect::<String>(), KNOWN);
+    }
+}
+
+#[test]
+fn the_version_of_a_kind_is_hashed_into_its_ids_and_record_keys() {
+    for (action, _) in samples("label") {
+        let version = action.version();
+        let shape = Derivation::new("sample", action, Vec::new()).shape(|_| None).unwrap();
+        assert_eq!(shape.version, version, "{}", shape.kind);
+        let raised = Shape { version: version + 1, ..shape.clone() };
+        assert_ne!(raised.id(), shape.id(), "{}", shape.kind);
+        assert_ne!(raised.key(), shape.key(), "{}", shape.kind);
     }
 }
 
