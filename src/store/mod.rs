@@ -37,7 +37,7 @@ pub use gc::{Collected, Garbage, GarbageKind, Policy};
 pub use lock::Lock;
 pub use objects::contents::Contents;
 pub use objects::staging::{Staged, Staging};
-pub use objects::{Object, label};
+pub use objects::{Object, label, split_store_path};
 pub use process_lease::Scratch;
 pub use record::{Cost, Record, Signature};
 pub use roots::{Root, RootKind};

@@ -14,9 +14,8 @@ use rayon::prelude::*;
 use super::survey::{Guard, Item};
 use super::{GarbageKind, Policy};
 use crate::store::lock::{Fixed, Lock};
-use crate::store::objects::split_name;
 use crate::store::roots::References;
-use crate::store::{Result, RootKind, Store, process_lease, remove_tree};
+use crate::store::{Result, RootKind, Store, process_lease, remove_tree, split_store_path};
 use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
@@ -120,7 +119,7 @@ impl Store {
         let names = self.index.names(hash)?;
         let mut all = true;
         for path in paths {
-            let label = split_name(path).and_then(|(_, rest)| rest.strip_prefix('-'));
+            let label = split_store_path(path).map(|(_, label)| label);
             if names.is_empty() || label.is_some_and(|label| names.iter().all(|name| name != label)) {
                 remove_tree(path)?;
             } else {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::{GarbageKind, Policy};
 use crate::store::disk::folder::{At, paths_in};
-use crate::store::objects::split_name;
+use crate::store::objects::split_hash;
 use crate::store::roots::References;
 use crate::store::{Result, Root, RootKind, Store, disk, process_lease};
 use crate::tree::{Hash, Short};
@@ -80,7 +80,7 @@ impl Store {
         let mut files = HashMap::<Short, Vec<PathBuf>>::new();
         for dir in ["listings", "attachments", "objects"] {
             for path in paths_in(&self.dir.join(dir))? {
-                if let Some((short, _)) = split_name(&path) {
+                if let Some((short, _)) = split_hash(&path) {
                     files.entry(short).or_default().push(path);
                 }
             }
@@ -121,7 +121,7 @@ impl Store {
     fn survey_logs(&self, items: &mut Vec<Item>, objects: &HashMap<Hash, usize>) -> Result<()> {
         let mut logs = HashMap::new();
         for path in paths_in(&self.dir.join("logs"))? {
-            if let Some((key, _)) = split_name(&path) {
+            if let Some((key, _)) = split_hash(&path) {
                 logs.insert(key, items.len());
                 items.push(Item::at(GarbageKind::Log, Guard::Log(key), path));
             }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 use fs_err as fs;
 
-use super::split_name;
+use super::split_hash;
 use crate::store::index::Row;
 use crate::store::{Error, Object, Result, Store, disk, scan};
 use crate::tree::{Hash, Node, Short, Totals, encoding};
@@ -30,7 +30,7 @@ impl Listing {
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let bytes = disk::if_present(fs::read(path))?.unwrap_or_default();
         let decoded = disk::checked(&bytes).and_then(|body| encoding::decode::<(Hash, Vec<Hash>, &[u8])>(body).ok());
-        match decoded.filter(|(hash, ..)| split_name(path) == Some((hash.leading(), ""))) {
+        match decoded.filter(|(hash, ..)| split_hash(path) == Some((hash.leading(), ""))) {
             Some((hash, references, tree)) => Ok(Some(Self { hash, references, tree: Node::from_listing(tree)? })),
             None => Ok(None),
         }

@@ -15,7 +15,7 @@ use fs_err as fs;
 
 use super::disk::{self, folder};
 use super::index::Row;
-use super::{Result, Staged, Store};
+use super::{Error, Result, Staged, Store};
 use crate::tree::{Hash, Node, Short, Totals};
 use crate::watch::Watch;
 
@@ -29,6 +29,14 @@ pub struct Object {
     /// Sorted.
     pub references: Vec<Hash>,
     pub totals: Totals,
+}
+
+/// What the index says of an object.
+enum Lookup {
+    Ready(Object),
+    /// It must be re-hashed before it is used.
+    Unverified,
+    Absent,
 }
 
 impl Object {
@@ -55,16 +63,22 @@ pub fn label(name: &str) -> String {
     if label.is_empty() { "object".into() } else { label }
 }
 
-/// The `HASH` that a file's name starts with, and the rest of the name.
-pub(super) fn split_name(path: &Path) -> Option<(Short, &str)> {
+/// Splits a file's name into the `HASH` that it starts with and the rest.
+pub(super) fn split_hash(path: &Path) -> Option<(Short, &str)> {
     let (hash, rest) = path.file_name()?.to_str()?.split_at_checked(32)?;
     Some((Hash::parse_short(hash)?, rest))
 }
 
-/// In any store, since neither a checkout's hash nor the right to replace a link may depend on which one is in use.
+/// Splits the last part of a store path, `HASH-NAME`, into its hash and its name.
+pub fn split_store_path(path: &Path) -> Option<(Short, &str)> {
+    let (hash, rest) = split_hash(path)?;
+    Some((hash, rest.strip_prefix('-')?))
+}
+
+/// Whether this is a store path of any store. Neither a checkout's hash nor the right to replace a link may depend on
+/// which store is in use.
 pub(super) fn is_store_path(path: &Path) -> bool {
-    path.parent().is_some_and(|parent| parent.ends_with("objects"))
-        && split_name(path).is_some_and(|(_, rest)| rest.starts_with('-'))
+    path.parent().is_some_and(|parent| parent.ends_with("objects")) && split_store_path(path).is_some()
 }
 
 impl Store {
@@ -98,24 +112,71 @@ impl Store {
         self.index.object_starting(&short.0)
     }
 
-    /// Leases an object and returns it, if it is present and has survived any power cut.
+    /// Leases an object and returns it, if it is present. It is re-hashed first if a power cut may have damaged it.
     pub fn object(&self, hash: &Hash) -> Result<Option<Object>> {
+        self.object_watched(hash, &Watch::default())
+    }
+
+    fn object_watched(&self, hash: &Hash, watch: &Watch) -> Result<Option<Object>> {
+        match self.look_up(hash)? {
+            Lookup::Ready(object) => Ok(Some(object)),
+            Lookup::Absent => Ok(None),
+            Lookup::Unverified => {
+                let _lock = self.lock_entry(hash)?;
+                Ok(self.verify_if_needed(hash, watch)?.map(|row| self.put_to_use(row)))
+            }
+        }
+    }
+
+    /// Leases an object and finds its state, without reading its files.
+    fn look_up(&self, hash: &Hash) -> Result<Lookup> {
         if let Some(object) = self.in_use.lock().get(hash) {
-            return Ok(Some(object.clone()));
+            return Ok(Lookup::Ready(object.clone()));
         }
         self.lease(hash)?;
-        let row = match self.index.object(hash)? {
-            Some(row) if !self.is_beyond_doubt(&row) => {
-                let _lock = self.lock_entry(hash)?;
-                self.verify_if_needed(hash)?
+        Ok(match self.index.object(hash)? {
+            None => Lookup::Absent,
+            Some(row) if self.is_beyond_doubt(&row) => Lookup::Ready(self.put_to_use(row)),
+            Some(_) => Lookup::Unverified,
+        })
+    }
+
+    /// Like [`Self::object`], but an absent object is an error.
+    pub fn require(&self, hash: &Hash) -> Result<Object> {
+        self.object(hash)?.ok_or_else(|| Error::Absent(hash.short()))
+    }
+
+    /// Like [`Self::closure`], but an absent object is an error.
+    pub fn require_closure(&self, hashes: &[Hash]) -> Result<Vec<Object>> {
+        let absent = || Error::Absent(hashes.iter().map(Hash::short).collect::<Vec<_>>().join(" or "));
+        self.closure(hashes)?.ok_or_else(absent)
+    }
+
+    /// Whether [`Self::closure`] would answer at once, with nothing to re-hash. The answer may be "absent".
+    ///
+    /// The objects are leased and remembered, so a call to `closure` that follows costs no further query.
+    pub fn is_ready(&self, hashes: &[Hash]) -> Result<bool> {
+        let mut pending = hashes.to_vec();
+        let mut seen = HashSet::new();
+        while let Some(hash) = pending.pop() {
+            if seen.insert(hash) {
+                match self.look_up(&hash)? {
+                    Lookup::Ready(object) => pending.extend(object.references),
+                    Lookup::Absent => {}
+                    Lookup::Unverified => return Ok(false),
+                }
             }
-            row => row,
-        };
-        Ok(row.map(|row| self.put_to_use(row)))
+        }
+        Ok(true)
     }
 
     /// The objects and all that they reference, each after its references. `None` if any of them is absent.
     pub fn closure(&self, hashes: &[Hash]) -> Result<Option<Vec<Object>>> {
+        self.closure_watched(hashes, &Watch::default())
+    }
+
+    /// Like [`Self::closure`], but any re-hashing reports its progress and can be interrupted.
+    pub fn closure_watched(&self, hashes: &[Hash], watch: &Watch) -> Result<Option<Vec<Object>>> {
         enum Visit {
             Enter(Hash),
             Leave(Object),
@@ -125,7 +186,7 @@ impl Store {
         while let Some(visit) = pending.pop() {
             match visit {
                 Visit::Enter(hash) if seen.insert(hash) => {
-                    let Some(object) = self.object(&hash)? else { return Ok(None) };
+                    let Some(object) = self.object_watched(&hash, watch)? else { return Ok(None) };
                     let references = object.references.clone();
                     pending.push(Visit::Leave(object));
                     pending.extend(references.into_iter().map(Visit::Enter));
@@ -143,7 +204,7 @@ impl Store {
         let hash = Object::hash_of(staged.tree(), &references);
         self.lease(&hash)?;
         let _lock = self.lock_entry(&hash)?;
-        if let Some(row) = self.verify_if_needed(&hash)? {
+        if let Some(row) = self.verify_if_needed(&hash, &Watch::default())? {
             return Ok(self.put_to_use(row));
         }
         let row = Row::new(hash, label(name), references, staged.tree(), disk::now_millis(), &self.boot);
@@ -214,7 +275,7 @@ impl Store {
     pub fn attached(&self, kind: &str) -> Result<Vec<Hash>> {
         let mut hashes = Vec::new();
         for path in folder::paths_in(&self.dir.join("attachments"))? {
-            if let Some((short, _)) = split_name(&path).filter(|(_, rest)| rest.strip_prefix('.') == Some(kind)) {
+            if let Some((short, _)) = split_hash(&path).filter(|(_, rest)| rest.strip_prefix('.') == Some(kind)) {
                 hashes.extend(self.find(&short)?);
             }
         }

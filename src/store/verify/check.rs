@@ -192,9 +192,13 @@ impl Store {
     }
 
     /// The object's row, once any doubt is settled. The caller holds its lock.
-    pub(in crate::store) fn verify_if_needed(&self, hash: &Hash) -> Result<Option<Row>> {
+    pub(in crate::store) fn verify_if_needed(&self, hash: &Hash, watch: &Watch) -> Result<Option<Row>> {
         match self.index.object(hash)? {
-            Some(row) if !self.is_beyond_doubt(&row) => Ok(self.mend(&row, &Watch::default())?.then_some(row)),
+            Some(row) if !self.is_beyond_doubt(&row) => {
+                watch.say(format!("verifying `{}`", row.name));
+                watch.begin(0, row.totals.bytes);
+                Ok(self.mend(&row, watch)?.then_some(row))
+            }
             row => Ok(row),
         }
     }

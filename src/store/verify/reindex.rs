@@ -10,8 +10,7 @@ use crate::store::disk::folder::{At, paths_in};
 use crate::store::index::{Index, Row, Survivors};
 use crate::store::lock::{Fixed, Lock};
 use crate::store::objects::listing::Listing;
-use crate::store::objects::split_name;
-use crate::store::{Error, Record, Result, Store, disk};
+use crate::store::{Error, Record, Result, Store, disk, split_store_path};
 use crate::tree::Short;
 
 pub(in crate::store) fn survivors(store: &Path) -> Result<Survivors> {
@@ -26,8 +25,8 @@ pub(in crate::store) fn survivors(store: &Path) -> Result<Survivors> {
 fn labels_on_disk(store: &Path) -> Result<HashMap<Short, Vec<String>>> {
     let mut labels = HashMap::<_, Vec<_>>::new();
     for path in paths_in(&store.join("objects"))? {
-        if let Some((short, rest)) = split_name(&path) {
-            labels.entry(short).or_default().extend(rest.strip_prefix('-').map(String::from));
+        if let Some((short, label)) = split_store_path(&path) {
+            labels.entry(short).or_default().push(label.into());
         }
     }
     Ok(labels)
