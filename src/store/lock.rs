@@ -104,8 +104,12 @@ impl Store {
         Lock::wait_for(&self.dir, byte_of(KEYS, &key.0), "waiting for another run of the same derivation", watch)
     }
 
-    /// `None` while that derivation runs.
-    pub(super) fn try_lock_key(&self, key: &Short) -> Result<Option<Lock>> {
+    /// Like [`Self::lock_key`], but returns `None` at once if the derivation is running.
+    pub fn try_lock_key(&self, key: &Hash) -> Result<Option<Lock>> {
+        self.try_lock_short_key(&key.leading())
+    }
+
+    pub(super) fn try_lock_short_key(&self, key: &Short) -> Result<Option<Lock>> {
         Ok(Lock::try_take(&self.dir, byte_of(KEYS, &key.0))?)
     }
 

@@ -89,7 +89,7 @@ impl Store {
             Guard::None | Guard::Root => remove(&item.paths),
             Guard::Object(hash) => self.remove_unregistered(&hash.leading(), &item.paths),
             Guard::Unregistered(hash) => self.remove_unregistered(hash, &item.paths),
-            Guard::Log(key) => match self.try_lock_key(key)? {
+            Guard::Log(key) => match self.try_lock_short_key(key)? {
                 Some(_idle) if !self.index.has_product(key)? => remove(&item.paths),
                 _ => Ok(false),
             },
