@@ -1,6 +1,6 @@
-//! Seeded trials for unit tests: random choices, mutation of bytes, and trees on disk for the real tools to work on.
+//! Seeded fuzzing for unit tests: random choices, mutation of bytes, and trees on disk for the real tools to work on.
 //!
-//! Round N always makes the same choices. `DRV_FUZZ_SECONDS` keeps a trial going for that long, and `DRV_FUZZ_SEED`
+//! Round N always makes the same choices. `DRV_FUZZ_SECONDS` keeps a test going for that long, and `DRV_FUZZ_SEED`
 //! names its first round.
 
 use std::ffi::OsStr;
@@ -14,29 +14,30 @@ use std::{env, fs, thread};
 
 use crate::tree::{Dir, Memory, Name, Node, Sink, Source, Target, TreePath};
 
-/// No round takes this long, however loaded the machine, unless it hangs.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// A round that takes this long has hung, however loaded the machine is.
+const ROUND_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Plays `count` rounds, and fails with the seed of one that panics or hangs.
-pub fn rounds(count: u64, mut play: impl FnMut(&mut Rng) + Send + 'static) {
+/// Runs `count` rounds, and fails with the seed of one that panics or hangs.
+pub fn rounds(count: u64, mut round: impl FnMut(&mut Rng) + Send + 'static) {
     let setting = |name| env::var(name).map_or(0, |text| text.parse().expect(name));
-    let (first, end) = (setting("DRV_FUZZ_SEED"), Instant::now() + Duration::from_secs(setting("DRV_FUZZ_SECONDS")));
+    let first = setting("DRV_FUZZ_SEED");
+    let end = Instant::now() + Duration::from_secs(setting("DRV_FUZZ_SECONDS"));
     let (announce, seeds) = mpsc::channel();
-    let player = thread::spawn(move || {
+    let worker = thread::spawn(move || {
         for seed in (first..).take_while(|seed| seed - first < count || Instant::now() < end) {
             announce.send(seed).unwrap();
-            play(&mut Rng(blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof()));
+            round(&mut Rng(blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof()));
         }
     });
     let mut seed = first;
     loop {
-        match seeds.recv_timeout(PATIENCE) {
+        match seeds.recv_timeout(ROUND_TIMEOUT) {
             Ok(next) => seed = next,
             Err(RecvTimeoutError::Timeout) => panic!("DRV_FUZZ_SEED={seed} hangs"),
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
-    assert!(player.join().is_ok(), "DRV_FUZZ_SEED={seed} fails");
+    assert!(worker.join().is_ok(), "DRV_FUZZ_SEED={seed} fails");
     println!("{} rounds", seed - first + 1);
 }
 
@@ -61,7 +62,7 @@ impl Rng {
         choices[self.below(choices.len())].clone()
     }
 
-    /// `original` with a few bytes changed, runs cut out or repeated, or numbers made extreme.
+    /// Returns `original` with a few bytes changed, runs cut out or repeated, or numbers made extreme.
     pub fn mutate(&mut self, original: &[u8]) -> Vec<u8> {
         const EXTREMES: [&[u8]; 8] =
             [b"0", b"\n", b"\0\0\0\0", b"77777777777", b"18446744073709551615", b"-1", &[0xff; 8], b"\xff\xff\xff\x7f"];
@@ -86,8 +87,8 @@ impl Rng {
     }
 }
 
-/// A tree from rows of a path and what is there: `-> TARGET` is a symlink, `/` a directory, and all else a file's
-/// contents, executable if they start with `#!`.
+/// Makes a tree from pairs of a path and a text. The text `-> TARGET` is a symlink, and `/` is a directory. Any other
+/// text is a file's contents, and the file is executable if they start with `#!`.
 pub fn tree(rows: &[(&str, &str)], memory: &Memory) -> Dir {
     let mut root = Dir::default();
     for (path, text) in rows {
@@ -119,7 +120,8 @@ pub fn to_disk(tree: &Dir, memory: &Memory, at: &Path) {
 
 pub fn from_disk(at: &Path, memory: &Memory) -> Dir {
     let entries = fs::read_dir(at).unwrap().map(Result::unwrap).map(|entry| {
-        let (path, metadata) = (entry.path(), entry.metadata().unwrap());
+        let path = entry.path();
+        let metadata = entry.metadata().unwrap();
         let node = if metadata.is_dir() {
             from_disk(&path, memory).into()
         } else if metadata.is_symlink() {
@@ -133,7 +135,7 @@ pub fn from_disk(at: &Path, memory: &Memory) -> Dir {
     entries.collect()
 }
 
-/// Runs a tool in `dir`, with none of the user's settings and no repository above it in sight.
+/// Runs a tool in `dir`, without the user's settings. Git does not look for a repository above `dir`.
 pub fn attempt(dir: &Path, program: &str, arguments: &[impl AsRef<OsStr>]) -> Output {
     let mut command = Command::new(program);
     command.args(arguments).current_dir(dir).env_clear().envs(env::vars_os().filter(|(name, _)| name == "PATH"));
@@ -141,7 +143,7 @@ pub fn attempt(dir: &Path, program: &str, arguments: &[impl AsRef<OsStr>]) -> Ou
     command.output().expect(program)
 }
 
-/// The standard output of a tool that must succeed.
+/// Runs a tool that must succeed, and returns its standard output.
 pub fn run(dir: &Path, program: &str, arguments: &[impl AsRef<OsStr>]) -> Vec<u8> {
     let output = attempt(dir, program, arguments);
     assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));

@@ -18,6 +18,11 @@ pub static REPLY_SIZE: Limit = Limit::bytes("reply_size", "the size of a record 
 pub static ALL: [&Limit; 8] =
     [&UNPACKED_SIZE, &ENTRIES, &PATH_DEPTH, &DOWNLOAD_SIZE, &RECIPE_SIZE, &PATCH_SIZE, &LISTING_SIZE, &REPLY_SIZE];
 
+/// Returns how many threads one task may use to read or write files: one for each core, and at most 8.
+pub fn threads_per_task() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
+}
+
 /// A bound that holds for the whole process. The settings may change it at start-up.
 #[derive(Debug)]
 pub struct Limit {
@@ -52,7 +57,7 @@ impl Limit {
         if amount > self.get() { Err(Exceeded(self)) } else { Ok(()) }
     }
 
-    /// Reads to the end, and gives up as soon as the limit is passed.
+    /// Reads to the end, and fails as soon as the limit is exceeded.
     pub fn read(&'static self, reader: impl io::Read) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         io::Read::read_to_end(&mut reader.take(self.get().saturating_add(1)), &mut bytes)?;
@@ -65,7 +70,7 @@ impl Limit {
     }
 }
 
-/// The message holds the remedy, because this error often travels inside an `io::Error`.
+/// The message includes the remedy, because this error is often wrapped in an `io::Error`, which has no hint.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{} is past the limit of {}; `limits.{}` in the settings or `{}` raises it",
@@ -87,12 +92,12 @@ pub enum UnitError {
     Duration(String),
 }
 
-/// `G` and `GB` are powers of ten, `GiB` a power of two.
+/// Parses a size. `G` and `GB` are powers of ten, and `GiB` is a power of two.
 pub fn parse_size(text: &str) -> Result<u64, UnitError> {
     text.trim().parse().map(|ByteSize(bytes)| bytes).map_err(|_| UnitError::Size(text.into()))
 }
 
-/// `M` is months and `m` minutes. No other unit goes by its case.
+/// Parses a duration. `M` is months and `m` is minutes. Case does not matter for any other unit.
 pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
     let parse = |text: &str| humantime::parse_duration(text.trim());
     parse(text).or_else(|_| parse(&text.to_lowercase())).map_err(|_| UnitError::Duration(text.into()))
@@ -102,7 +107,7 @@ pub fn show_size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
 }
 
-/// To two units at most: `0.4s`, `12s`, `3m 05s`, `2h 10m`, `4d 2h`.
+/// Formats a duration with at most two units: `0.4s`, `12s`, `3m 05s`, `2h 10m`, `4d 2h`.
 pub fn show_duration(duration: Duration) -> String {
     match duration.as_secs() {
         0..10 => format!("{:.1}s", duration.as_secs_f64()),

@@ -1,4 +1,4 @@
-//! The tree that an archive's entries add up to.
+//! Building a tree from an archive's entries.
 
 use bstr::ByteSlice;
 
@@ -9,7 +9,7 @@ use crate::tree::{Dir, Node, TreePath};
 #[derive(Default)]
 pub struct Assembly {
     pub root: Dir,
-    /// Counts the directories that names imply too: one short header can stand for hundreds.
+    /// The count includes the directories that names imply, because one short header can imply hundreds.
     added: u64,
 }
 
@@ -18,9 +18,11 @@ impl Assembly {
         Self { root, added: 0 }
     }
 
-    /// Puts the entry `name` at `path` and gives what it replaces. A directory over a directory replaces nothing.
+    /// Puts the entry `name` at `path` and returns what it replaces. A directory over a directory replaces nothing.
     pub fn put(&mut self, name: &[u8], path: &TreePath, node: Node) -> Result<Option<Node>> {
-        let (mut parts, mut dir, mut missing) = (path.parts(), Some(&self.root), 0);
+        let mut parts = path.parts();
+        let mut dir = Some(&self.root);
+        let mut missing = 0;
         while let Some(part) = parts.next() {
             match dir.and_then(|dir| dir.entries().get(part)) {
                 Some(found) => dir = found.as_dir(),
@@ -32,7 +34,7 @@ impl Assembly {
         }
         self.added += missing;
         limit::ENTRIES.check(self.added)?;
-        self.root.insert(path, node).map_err(|error| Error::misfit(name, error))
+        self.root.insert(path, node).map_err(|error| Error::invalid_entry(name, error))
     }
 
     /// Hard links and lower layers make a tree larger than its archive, so the limits are checked once more.
@@ -44,7 +46,7 @@ impl Assembly {
     }
 }
 
-/// What the hard link `name` stands for, given what lies at its target.
+/// Returns the node for the hard link `name`, given the node that was `found` at its target.
 pub fn linked(name: &[u8], target: &[u8], found: Option<&Node>) -> Result<Node> {
     let why = || format!("it is a hard link to `{}`, which is no earlier file", target.as_bstr());
     found.filter(|node| node.as_dir().is_none()).cloned().ok_or_else(|| Error::refused(name, why()))

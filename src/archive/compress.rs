@@ -1,4 +1,4 @@
-//! Writing the codecs on several threads, with bytes that do not depend on how many.
+//! Compression on several threads. The output does not depend on the number of threads.
 
 use std::io::{self, BufWriter, Write};
 
@@ -7,10 +7,10 @@ use liblzma::stream::{Check, MtStreamBuilder};
 use rayon::prelude::*;
 
 use super::Codec;
-use super::intake::threads;
+use crate::limit::threads_per_task;
 
 const ZSTD_LEVEL: i32 = zstd::DEFAULT_COMPRESSION_LEVEL;
-/// Takes about 65 MB a thread, where xz's default takes 165.
+/// This preset takes about 65 MB for each thread, and xz's default takes 165 MB.
 const XZ_PRESET: u32 = 3;
 const XZ_MAX_THREADS: usize = 6;
 const GZIP_BLOCK: usize = 1 << 20;
@@ -31,19 +31,19 @@ pub fn compressed(
         Codec::Bzip2 => feed(bzip2::write::BzEncoder::new(out, bzip2::Compression::best()), produce)?.try_finish(),
         Codec::Xz => {
             let mut xz = MtStreamBuilder::new();
-            xz.preset(XZ_PRESET).check(Check::Crc64).threads(threads().min(XZ_MAX_THREADS) as u32);
+            xz.preset(XZ_PRESET).check(Check::Crc64).threads(threads_per_task().min(XZ_MAX_THREADS) as u32);
             feed(liblzma::write::XzEncoder::new_stream(out, xz.encoder()?), produce)?.finish().map(drop)
         }
         Codec::Zstd => {
             let mut encoder = zstd::Encoder::new(out, ZSTD_LEVEL)?;
             encoder.include_checksum(true)?;
-            encoder.multithread(threads() as u32)?;
+            encoder.multithread(threads_per_task() as u32)?;
             feed(encoder, produce)?.finish().map(drop)
         }
     }
 }
 
-/// One gzip stream whose blocks are deflated apart. Each ends on a byte boundary, so they can simply be joined.
+/// One gzip stream whose blocks are deflated separately. Each ends on a byte boundary, so they can simply be joined.
 struct Gzip<'a> {
     out: &'a mut dyn Write,
     pending: Vec<u8>,
@@ -53,14 +53,14 @@ struct Gzip<'a> {
 
 impl<'a> Gzip<'a> {
     fn new(out: &'a mut dyn Write) -> io::Result<Self> {
-        // Deflate, with no name and no time, made on Unix.
+        // The header says: deflate, no file name, no time, made on Unix.
         out.write_all(&[0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3])?;
-        Ok(Self { out, pending: Vec::new(), batch: GZIP_BLOCK * threads() * 2, crc: Crc::new() })
+        Ok(Self { out, pending: Vec::new(), batch: GZIP_BLOCK * threads_per_task() * 2, crc: Crc::new() })
     }
 
     fn deflate_pending(&mut self) -> io::Result<()> {
         let deflate = |block: &[u8]| {
-            // Deflate grows nothing by more than an eighth, so one call takes the whole block.
+            // Deflate never grows its input by more than an eighth, so one call takes the whole block.
             let mut deflated = Vec::with_capacity(block.len() * 5 / 4 + 64);
             Compress::new(Compression::default(), false).compress_vec(block, &mut deflated, FlushCompress::Sync)?;
             Ok(deflated)
@@ -88,7 +88,7 @@ impl Write for Gzip<'_> {
         self.pending.write(&bytes[..bytes.len().min(self.batch - self.pending.len())])
     }
 
-    /// Ending a block early would change the bytes.
+    /// Flushing does nothing, because ending a block early would change the output.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }

@@ -9,10 +9,10 @@ use liblzma::stream::MtStreamBuilder;
 use super::{Error, Result};
 use crate::tree::read_full;
 
-/// Large enough that the threads seldom meet, and small enough to stay in the processor's cache between them.
+/// A buffer is large enough that the threads seldom synchronise, and small enough to stay in the processor's cache.
 const BUFFER: usize = 512 << 10;
 const BUFFERS_AHEAD: usize = 8;
-/// What xz may spend on working at several blocks at once.
+/// The xz decoder may use this much memory to decode several blocks at once.
 const XZ_THREAD_MEMORY: u64 = 192 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Codec {
             Self::Bzip2 => Box::new(bzip2::bufread::BzDecoder::new(input)),
             Self::Xz => {
                 let mut xz = MtStreamBuilder::new();
-                xz.threads(super::intake::threads() as u32).memlimit_threading(XZ_THREAD_MEMORY);
+                xz.threads(crate::limit::threads_per_task() as u32).memlimit_threading(XZ_THREAD_MEMORY);
                 Box::new(liblzma::bufread::XzDecoder::new_stream(input, xz.memlimit_stop(u64::MAX).decoder()?))
             }
             Self::Zstd => {
@@ -68,7 +68,8 @@ pub fn decompressed<T>(
 ) -> Result<T> {
     let mut input = BufReader::with_capacity(BUFFER / 4, input);
     let Some(codec) = codec else { return consume(&mut input) };
-    let ((send_full, full), (spent, take_spent)) = (bounded(BUFFERS_AHEAD), unbounded());
+    let (send_full, full) = bounded(BUFFERS_AHEAD);
+    let (spent, take_spent) = unbounded();
     thread::scope(|scope| {
         thread::Builder::new().spawn_scoped(scope, move || {
             if let Err(error) = decompress(codec, input, &send_full, &take_spent) {
@@ -76,7 +77,7 @@ pub fn decompressed<T>(
             }
         })?;
         // Dropping the reader is what stops the thread early.
-        consume(&mut Ahead { full, spent, buffer: Vec::new(), used: 0 })
+        consume(&mut ReadAhead { full, spent, buffer: Vec::new(), used: 0 })
     })
 }
 
@@ -104,7 +105,7 @@ fn decompress(
     Ok(())
 }
 
-/// Passes the zeros that xz allows between streams and that a tar writing to a pipe leaves. False at the end.
+/// Skips the zeros that xz allows between streams and that tar leaves in a pipe. Returns false at the end of the input.
 fn skip_padding(input: &mut impl BufRead) -> io::Result<bool> {
     loop {
         let bytes = input.fill_buf()?;
@@ -115,14 +116,14 @@ fn skip_padding(input: &mut impl BufRead) -> io::Result<bool> {
     }
 }
 
-struct Ahead {
+struct ReadAhead {
     full: Receiver<Result<Vec<u8>>>,
     spent: Sender<Vec<u8>>,
     buffer: Vec<u8>,
     used: usize,
 }
 
-impl BufRead for Ahead {
+impl BufRead for ReadAhead {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.used == self.buffer.len()
             && let Ok(next) = self.full.recv()
@@ -138,7 +139,7 @@ impl BufRead for Ahead {
     }
 }
 
-impl Read for Ahead {
+impl Read for ReadAhead {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.fill_buf()?.read(buffer)?;
         self.consume(count);

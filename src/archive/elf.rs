@@ -10,27 +10,29 @@ use object::{Endianness, LittleEndian as LE, ReadCache, ReadRef};
 
 use crate::tree::Hash;
 
-/// Bounds far past any real file's, so that a damaged one costs little.
+/// These bounds are far above any real file's needs. They keep a damaged file cheap to read.
 const MAX_TAGS: u64 = 4096;
-const LONGEST_STRING: u64 = 64 << 10;
+const MAX_STRING_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Dynamic {
     pub needed: Vec<String>,
     pub soname: Option<String>,
-    /// `RUNPATH` and `RPATH`, split at colons.
+    /// The entries of `RUNPATH` and `RPATH`, split at colons.
     pub runpaths: Vec<String>,
 }
 
-/// `None` unless the host's loader would link this file: so for static programs, debug files and GPU code objects.
+/// Reads the dynamic section. Returns `None` for a file that the host's loader would not link, such as a static
+/// program, a debug file or a GPU code object.
 pub fn dynamic(file: &Path) -> io::Result<Option<Dynamic>> {
     let mut file = fs_err::File::open(file)?;
     let Some(strings) = string_offsets(&ReadCache::new(&mut file)) else { return Ok(None) };
-    let (mut file, mut dynamic) = (BufReader::with_capacity(256, file), Dynamic::default());
+    let mut file = BufReader::with_capacity(256, file);
+    let mut dynamic = Dynamic::default();
     for (tag, offset) in strings {
         file.seek(SeekFrom::Start(offset))?;
         let mut bytes = Vec::new();
-        (&mut file).take(LONGEST_STRING).read_until(0, &mut bytes)?;
+        (&mut file).take(MAX_STRING_BYTES).read_until(0, &mut bytes)?;
         let Some(text) = bytes.strip_suffix(&[0]).map(String::from_utf8_lossy) else { return Ok(None) };
         match tag {
             elf::DT_NEEDED => dynamic.needed.push(text.into()),
@@ -41,7 +43,7 @@ pub fn dynamic(file: &Path) -> io::Result<Option<Dynamic>> {
     Ok(Some(dynamic))
 }
 
-/// Where in the file each string of interest lies. Goes by segments, as the loader does: sections may be stripped.
+/// Returns the file offset of each dynamic string. It uses segments, as the loader does, since sections may be stripped.
 fn string_offsets<'a>(data: impl ReadRef<'a>) -> Option<Vec<(elf::DynamicTag, u64)>> {
     let header = FileHeader64::<LE>::parse(data).ok()?;
     if !header.is_little_endian() || header.e_machine(LE) != elf::EM_X86_64 {
@@ -64,12 +66,12 @@ fn string_offsets<'a>(data: impl ReadRef<'a>) -> Option<Vec<(elf::DynamicTag, u6
         .collect()
 }
 
-/// An ELF file's sections or a static library's members, in order.
+/// Returns the names and hashes of an ELF file's sections or a static library's members, in order.
 pub fn parts(bytes: &[u8]) -> Option<Vec<(String, Hash)>> {
     let parts = sections::<FileHeader64<Endianness>>(bytes)
         .or_else(|| sections::<FileHeader32<Endianness>>(bytes))
         .or_else(|| members(bytes))?;
-    // Real parts do not overlap; ones that do could have the file hashed any number of times.
+    // Real parts do not overlap. Overlapping ones could make drv hash the file any number of times.
     let total: usize = parts.iter().map(|(_, contents)| contents.len()).sum();
     let named = |(name, contents)| (String::from_utf8_lossy(name).into(), Hash::of(contents));
     (total <= bytes.len()).then(|| parts.into_iter().map(named).collect())

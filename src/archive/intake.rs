@@ -1,7 +1,7 @@
-//! From an archive's entries to stored files, within the limits.
+//! Writing an archive's members to a sink, within the limits.
 //!
 //! Creating a small file costs more than decompressing it, so small files go to the sink in batches, on several threads.
-//! Their entries still come out in the archive's order, which decides who wins a path.
+//! Their entries still come out in the archive's order, because the last entry for a path wins.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -16,12 +16,8 @@ use crate::watch::Watch;
 const SMALL_FILE: u64 = 1 << 20;
 const BATCH_BYTES: u64 = 4 << 20;
 const BATCH_ENTRIES: usize = 256;
-/// The kernel's bound on a path. A longer name could not be unpacked, and would be held in memory until then.
-const LONGEST_NAME: usize = 4095;
-
-pub fn threads() -> usize {
-    thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
-}
+/// This is the kernel's limit on a path. A longer name could not be unpacked, and would be held in memory until then.
+const MAX_NAME_BYTES: usize = 4095;
 
 /// One member, as its format gives it.
 pub struct Member<'a> {
@@ -42,7 +38,7 @@ pub enum Kind<'a> {
     Special,
 }
 
-/// What is done with devices and set-id bits, which no tree holds.
+/// The policy for devices and set-id bits, which no tree can hold.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Privileged {
     Refuse,
@@ -51,7 +47,7 @@ pub enum Privileged {
 }
 
 /// An entry whose contents are in the sink.
-pub struct Taken {
+pub struct StoredMember {
     pub name: Vec<u8>,
     pub path: TreePath,
     pub item: Item,
@@ -59,7 +55,7 @@ pub struct Taken {
 
 pub enum Item {
     Node(Node),
-    /// Names an earlier entry.
+    /// A hard link has the name of an earlier entry.
     HardLink(Vec<u8>),
 }
 
@@ -75,36 +71,35 @@ pub struct Intake<'scope, 'env> {
     sink: &'env dyn Sink,
     watch: &'env Watch,
     privileged: Privileged,
-    deliver: &'env mut dyn FnMut(Taken) -> Result<()>,
+    deliver: &'env mut dyn FnMut(StoredMember) -> Result<()>,
     batch: Batch,
     batch_bytes: u64,
-    writing: VecDeque<ScopedJoinHandle<'scope, io::Result<Vec<Taken>>>>,
+    writing: VecDeque<ScopedJoinHandle<'scope, io::Result<Vec<StoredMember>>>>,
     threads: usize,
     entries: u64,
     bytes: u64,
 }
 
-/// Runs `read`, which feeds an intake, and gives `deliver` all that it took.
+/// Runs `read`, which adds members to an intake, and passes each stored member to `deliver` in order.
 pub fn run(
     sink: &dyn Sink,
     watch: &Watch,
     privileged: Privileged,
     read: impl FnOnce(&mut Intake) -> Result<()>,
-    mut deliver: impl FnMut(Taken) -> Result<()>,
+    mut deliver: impl FnMut(StoredMember) -> Result<()>,
 ) -> Result<()> {
     let deliver = &mut deliver;
     thread::scope(move |scope| {
-        let (batch, writing, threads) = (Batch::new(), VecDeque::new(), threads());
         let mut intake = Intake {
             scope,
             sink,
             watch,
             privileged,
             deliver,
-            batch,
+            batch: Batch::new(),
             batch_bytes: 0,
-            writing,
-            threads,
+            writing: VecDeque::new(),
+            threads: limit::threads_per_task(),
             entries: 0,
             bytes: 0,
         };
@@ -116,12 +111,12 @@ pub fn run(
 }
 
 impl Intake<'_, '_> {
-    /// Takes `entry` as what lies at `path`. With no path it is left out, but still counts towards the limits.
+    /// Stores a member for `path`. A member with no path is left out, but still counts towards the limits.
     pub fn take(&mut self, Member { name, kind }: Member, path: Option<TreePath>) -> Result<()> {
         self.watch.check()?;
         self.entries += 1;
         limit::ENTRIES.check(self.entries)?;
-        if name.len() > LONGEST_NAME || matches!(&kind, Kind::HardLink(target) if target.len() > LONGEST_NAME) {
+        if name.len() > MAX_NAME_BYTES || matches!(&kind, Kind::HardLink(target) if target.len() > MAX_NAME_BYTES) {
             return Err(Error::refused(&name, "its name or target is longer than any path can be"));
         }
         if let Kind::File { size, .. } = kind {
@@ -136,7 +131,7 @@ impl Intake<'_, '_> {
             Kind::Special if refuse => return Err(Error::refused(&name, "it is a device or a named pipe")),
             Kind::Special => return Ok(()),
             Kind::Symlink(target) => {
-                let target = Target::new(target).map_err(|error| Error::misfit(&name, error))?;
+                let target = Target::new(target).map_err(|error| Error::invalid_entry(&name, error))?;
                 Pending::Done(Item::Node(Node::Symlink(target)))
             }
             Kind::HardLink(target) => Pending::Done(Item::HardLink(target)),
@@ -148,7 +143,8 @@ impl Intake<'_, '_> {
         self.batch.push((name, path, pending));
         if self.batch.len() >= BATCH_ENTRIES || self.batch_bytes >= BATCH_BYTES {
             self.collect(self.threads - 1)?;
-            let (batch, sink) = (mem::take(&mut self.batch), self.sink);
+            let batch = mem::take(&mut self.batch);
+            let sink = self.sink;
             self.writing.push_back(thread::Builder::new().spawn_scoped(self.scope, move || write(batch, sink))?);
             self.batch_bytes = 0;
         }
@@ -171,27 +167,27 @@ impl Intake<'_, '_> {
     /// Delivers the oldest batches until at most `left` are still being written.
     fn collect(&mut self, left: usize) -> Result<()> {
         for writer in self.writing.drain(..self.writing.len().saturating_sub(left)) {
-            let taken = writer.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
-            taken.into_iter().try_for_each(&mut self.deliver)?;
+            let stored = writer.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
+            stored.into_iter().try_for_each(&mut self.deliver)?;
         }
         Ok(())
     }
 }
 
-fn write(batch: Batch, sink: &dyn Sink) -> io::Result<Vec<Taken>> {
-    let taken = batch.into_iter().map(|(name, path, pending)| {
+fn write(batch: Batch, sink: &dyn Sink) -> io::Result<Vec<StoredMember>> {
+    let stored = batch.into_iter().map(|(name, path, pending)| {
         let item = match pending {
             Pending::Done(item) => item,
             Pending::Small { contents, executable } => {
                 Item::Node(sink.write(&path, executable, &mut &contents[..])?.into())
             }
         };
-        Ok(Taken { name, path, item })
+        Ok(StoredMember { name, path, item })
     });
-    taken.collect()
+    stored.collect()
 }
 
-/// Holds a file to the size that its header gave, which is what the limit was checked against.
+/// A reader that fails unless the file has the size in its header. The limit was checked against that size.
 struct Exact<'a> {
     contents: &'a mut dyn Read,
     left: u64,

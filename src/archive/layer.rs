@@ -6,7 +6,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::assembly::{Assembly, linked};
-use super::intake::{self, Intake, Item, Privileged, Taken};
+use super::intake::{self, Intake, Item, Privileged, StoredMember};
 use super::sniff::Container;
 use super::tar::{self, Ending};
 use super::{Error, Result, unpack};
@@ -20,25 +20,25 @@ pub fn apply_layer(root: &mut Dir, file: &Path, sink: &dyn Sink, watch: &Watch) 
     let (container, input) = unpack::open(file, watch)?;
     let codec = if let Container::Tar(codec) = container { codec } else { None };
 
-    // A whiteout hides only what lower layers have, wherever it stands in its own, so additions wait for the end.
+    // A whiteout hides only entries of lower layers, wherever it comes in its own layer. So additions are applied last.
     let mut added = Vec::new();
     let read = |intake: &mut Intake| {
         tar::read(codec, watch.reader(input), Ending::Open, &mut |entry| {
-            let path = rooted(&entry.name).map_err(|error| Error::misfit(&entry.name, error))?;
+            let path = rooted(&entry.name).map_err(|error| Error::invalid_entry(&entry.name, error))?;
             let is_whiteout = path.parts().any(|part| part.starts_with(WHITEOUT));
             if is_whiteout {
-                white_out(root, &path).map_err(|error| Error::misfit(&entry.name, error))?;
+                white_out(root, &path).map_err(|error| Error::invalid_entry(&entry.name, error))?;
             }
             intake.take(entry, (!is_whiteout).then_some(path))
         })
     };
-    intake::run(sink, watch, Privileged::Drop, read, |taken| {
-        added.push(taken);
+    intake::run(sink, watch, Privileged::Drop, read, |stored| {
+        added.push(stored);
         Ok(())
     })?;
 
     let mut tree = Assembly::on(std::mem::take(root));
-    for Taken { name, path, item } in added {
+    for StoredMember { name, path, item } in added {
         let node = match item {
             Item::Node(node) => node,
             Item::HardLink(target) => {
@@ -57,9 +57,10 @@ fn rooted(name: &[u8]) -> Result<TreePath, tree::Error> {
     TreePath::parse(name.trim_start_with(|c| c == '/'))
 }
 
-/// Follows no symlink.
+/// Applies one whiteout, following no symlink.
 fn white_out(root: &mut Dir, marker: &TreePath) -> Result<(), tree::Error> {
-    let (Some(dir), Some(name)) = (marker.parent(), marker.file_name()) else { return Ok(()) };
+    let Some(name) = marker.file_name() else { return Ok(()) };
+    let dir = marker.parent().unwrap_or_default();
     match name.as_bytes() {
         OPAQUE if dir.is_root() => *root = Dir::default(),
         OPAQUE if root.get(&dir).is_some() => _ = root.insert(&dir, Dir::default().into())?,
@@ -69,8 +70,8 @@ fn white_out(root: &mut Dir, marker: &TreePath) -> Result<(), tree::Error> {
     Ok(())
 }
 
-/// Where `path` lies once the symlinks above it are followed inside the image: a layer may add `lib/x` with no entry for
-/// `lib`, which is a link to `usr/lib`.
+/// Follows the symlinks above `path`, inside the image. A layer may add `lib/x` with no entry for `lib`,
+/// which is a link to `usr/lib`.
 fn through_links(root: &Dir, path: TreePath) -> TreePath {
     let mut real = TreePath::default();
     for name in path.names() {

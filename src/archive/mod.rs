@@ -34,12 +34,12 @@ use crate::watch::Interrupted;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// One object's share of an export, which becomes a layer or a package.
+/// The part of an export that comes from one object, which becomes a layer or a package.
 pub struct Component {
     pub name: String,
     pub about: About,
     pub hash: Hash,
-    /// From `/`.
+    /// The tree's root is `/`.
     pub tree: Dir,
 }
 
@@ -54,7 +54,7 @@ pub enum Error {
     #[error("the archive's entry `{entry}` is refused: {why}")]
     Refused { entry: BString, why: String },
     #[error("`strip = {0}` leaves nothing of the archive")]
-    StrippedBare(usize),
+    NothingAfterStrip(usize),
     #[error("this is not a TheRock artifact: its first entry is not `{}`", unpack::THEROCK_MANIFEST)]
     NotAnArtifact,
     #[error(transparent)]
@@ -71,7 +71,7 @@ impl Error {
             Self::NotAnArchive(_) => "check that the URL leads to the archive itself; `[fetch]` takes a file as it is",
             Self::Cut | Self::Damaged(_) => "the pin was taken from a bad copy; download it afresh with `drv hash URL`",
             Self::Refused { .. } => "take the archive with `[fetch]`, and unpack the parts that you need in a build",
-            Self::StrippedBare(_) => "lower `strip`; an archive with no top directory needs none",
+            Self::NothingAfterStrip(_) => "lower `strip`; an archive with no top directory needs none",
             Self::NotAnArtifact => "leave out `format` to unpack it as it is",
             Self::Limit(_) | Self::Interrupted(_) | Self::Io(_) => return None,
         };
@@ -82,8 +82,8 @@ impl Error {
         Self::Refused { entry: entry[..entry.len().min(300)].into(), why: why.to_string() }
     }
 
-    /// A name, target or place that no tree can have.
-    fn misfit(entry: &[u8], error: tree::Error) -> Self {
+    /// Refuses an entry whose name, target or position no tree can have.
+    fn invalid_entry(entry: &[u8], error: tree::Error) -> Self {
         match error {
             tree::Error::Limit(limit) => limit.into(),
             tree::Error::Outside(_) => Self::refused(entry, "it leads outside the tree"),
@@ -91,7 +91,7 @@ impl Error {
         }
     }
 
-    /// Blames the archive for what a decoder rejects, but not for what the disk or the user did.
+    /// Reports a decoder's error as damage to the archive. Disk errors and interruptions are passed on unchanged.
     fn decoding(error: io::Error) -> Self {
         use io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof};
         match Self::from(error) {
@@ -104,7 +104,7 @@ impl Error {
     }
 }
 
-/// An error crosses readers and sinks inside an `io::Error`, and comes out as itself.
+/// Readers and sinks wrap our errors in an `io::Error`. This conversion unwraps them again.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         error.downcast().or_else(|error| error.downcast().map(Self::Interrupted)).unwrap_or_else(Self::Io)

@@ -11,21 +11,21 @@ use crate::tree::{Change, Dir, EPOCH, Node, Source, TreePath, diff};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
-/// Smaller components share one layer.
+/// Components that are smaller than this share one layer.
 const LARGE: u64 = 1 << 20;
-/// Docker stops at 127, and an image that is built on this one needs some.
+/// Docker allows 127 layers, and an image that is built on this one needs some of them.
 const MAX_LAYERS: usize = 64;
 
 pub struct Image<'a> {
     pub title: &'a str,
     pub prefix: &'a TreePath,
     pub base: Option<Component>,
-    /// Each after those that it needs.
+    /// Each component comes after those that it needs.
     pub components: Vec<Component>,
 }
 
 impl Image<'_> {
-    /// Each layer's name and tree, the lowest first.
+    /// Returns each layer's name and tree, the lowest first.
     fn layers(&self) -> io::Result<Vec<(String, Dir)>> {
         let size = |component: &Component| Node::from(component.tree.clone()).totals().bytes;
         let mut sizes: Vec<_> = self.components.iter().map(size).collect();
@@ -39,14 +39,20 @@ impl Image<'_> {
             // A layer's `bin/` would replace the base's link `bin -> usr/bin`, so its files go where that leads.
             let mut root = base.clone();
             group.iter().try_for_each(|component| root.install(&component.tree))?;
-            let (before, after, mut layer) = (base.clone().into(), root.into(), Dir::default());
+            let before = Node::from(base.clone());
+            let after = Node::from(root);
+            let mut layer = Dir::default();
             for Change { path, new, .. } in diff(&before, &after).into_iter().filter(|change| !change.path.is_root()) {
-                new.map(|node| layer.insert(&path, node.clone())).transpose()?;
+                if let Some(node) = new {
+                    layer.insert(&path, node.clone())?;
+                }
             }
             layers.push((group.iter().map(|component| &component.name[..]).collect::<Vec<_>>().join(" "), layer));
         }
-        // A manifest must list one.
-        layers.extend(layers.is_empty().then(|| (self.title.into(), Dir::default())));
+        // A manifest must list at least one layer.
+        if layers.is_empty() {
+            layers.push((self.title.into(), Dir::default()));
+        }
         Ok(layers)
     }
 
@@ -69,7 +75,9 @@ pub fn write(image: &Image, source: &dyn Source, dir: &Path) -> io::Result<()> {
     let blobs = Blobs(dir.join("blobs/sha256"));
     fs_err::create_dir_all(&blobs.0)?;
     let created = jiff::Timestamp::constant(EPOCH as i64, 0).to_string();
-    let (mut layers, mut diff_ids, mut history) = (Vec::new(), Vec::new(), Vec::new());
+    let mut layers = Vec::new();
+    let mut diff_ids = Vec::new();
+    let mut history = Vec::new();
     for (name, tree) in image.layers()? {
         refuse_whiteouts(&tree)?;
         history.push(json!({ "created": created, "created_by": name }));
@@ -101,7 +109,7 @@ pub fn write(image: &Image, source: &dyn Source, dir: &Path) -> io::Result<()> {
     fs_err::write(dir.join("oci-layout"), json!({ "imageLayoutVersion": "1.0.0" }).to_string())
 }
 
-/// The format has no way to say that such a name is a plain file.
+/// Refuses names that start with `.wh.`, because the format cannot mark one as a plain file.
 fn refuse_whiteouts(tree: &Dir) -> io::Result<()> {
     Node::from(tree.clone()).try_walk(|path, _| match path.parts().next_back() {
         Some(name) if name.starts_with(b".wh.") => Err(io::Error::other(format!(
@@ -114,7 +122,7 @@ fn refuse_whiteouts(tree: &Dir) -> io::Result<()> {
 struct Blobs(PathBuf);
 
 impl Blobs {
-    /// Stores what `produce` writes, and gives its descriptor.
+    /// Stores what `produce` writes, and returns its descriptor.
     fn add(&self, media_type: &str, produce: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<Value> {
         let unnamed = self.0.join("unnamed");
         let mut blob = Measured::new(fs_err::File::create(&unnamed)?);

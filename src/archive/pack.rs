@@ -9,24 +9,24 @@ use super::unpack::THEROCK_MANIFEST;
 use super::{Codec, compress::compressed};
 use crate::tree::{Dir, EPOCH, Node, Source, TreePath};
 
-/// The room for a name or a target in a header.
+/// A header has this many bytes for a name or a target.
 const FIELD: usize = 100;
 
 pub fn tar(tree: &Dir, source: &dyn Source, codec: Codec, out: &mut dyn Write) -> io::Result<()> {
     compressed(codec, out, |out| write(out, |tar| tar.tree(b"", tree, &[], source)))
 }
 
-/// An artifact as TheRock's tools read one: its manifest first, and then `tree` under the one stage that it lists.
+/// Writes an artifact for TheRock's tools. The manifest comes first, and then `tree` under the one stage that it lists.
 pub fn therock(tree: &Dir, stage: &TreePath, source: &dyn Source, codec: Codec, out: &mut dyn Write) -> io::Result<()> {
     let members = |tar: &mut Tar| {
         tar.text(THEROCK_MANIFEST, &format!("{stage}\n"))?;
-        // They refuse any member that is not below a stage, the stage's own directory included.
+        // Those tools refuse any member that is not below a stage, the stage's own directory included.
         tar.tree(&[stage.as_bytes(), b"/"].concat(), tree, &[], source)
     };
     compressed(codec, out, |out| write(out, members))
 }
 
-/// A whole archive of what `members` adds.
+/// Writes a whole archive with the members that `members` adds.
 pub(super) fn write(out: &mut dyn Write, members: impl FnOnce(&mut Tar) -> io::Result<()>) -> io::Result<()> {
     let mut tar = Tar(tar::Builder::new(out));
     members(&mut tar)?;
@@ -36,7 +36,7 @@ pub(super) fn write(out: &mut dyn Write, members: impl FnOnce(&mut Tar) -> io::R
 pub(super) struct Tar<'a>(tar::Builder<&'a mut dyn Write>);
 
 impl Tar<'_> {
-    /// A tree that will lie at `/`, where everyone must be able to write temporary files.
+    /// Adds a tree that will be installed at `/`. Its temporary directories must be writable by everyone.
     pub fn root(&mut self, tree: &Dir, source: &dyn Source) -> io::Result<()> {
         self.tree(b"", tree, &[b"tmp", b"var/tmp"], source)
     }
@@ -64,7 +64,7 @@ impl Tar<'_> {
         self.add(EntryType::Regular, 0o644, name.as_bytes(), b"", text.len() as u64, text.as_bytes())
     }
 
-    /// Fills the fields itself, because the `tar` crate's setters tidy names and targets.
+    /// Adds one member. It fills the header itself, because the `tar` crate's setters normalise names and targets.
     pub fn add(
         &mut self,
         kind: EntryType,
@@ -83,7 +83,8 @@ impl Tar<'_> {
         let mut header = Header::new_gnu();
         let fields = header.as_old_mut();
         for (field, text) in [(&mut fields.name, name), (&mut fields.linkname, target)] {
-            field.iter_mut().zip(text).for_each(|(slot, byte)| *slot = *byte);
+            let length = text.len().min(FIELD);
+            field[..length].copy_from_slice(&text[..length]);
         }
         header.set_entry_type(kind);
         header.set_mode(mode);
@@ -96,7 +97,7 @@ impl Tar<'_> {
     }
 }
 
-/// Passes bytes on, and keeps their number and SHA-256.
+/// A writer that counts and hashes the bytes that pass through it.
 pub(super) struct Measured<W> {
     out: W,
     pub size: u64,

@@ -18,9 +18,12 @@ pub fn write(packages: &[Component], source: &dyn Source, dir: &Path) -> io::Res
     for package in packages {
         let version = package.about.version.clone().unwrap_or_else(|| package.hash.short()[..8].into());
         // The tools find the fields by counting hyphens from the right, so only the name may have any.
-        let (name, version) = (field(&package.name, "+._-", '-'), field(&version, "+._", '_'));
-        let (file, description) = (format!("{name}-{version}-x86_64-1drv.txz"), describe(&name, package));
-        let (mut out, mut plain_size) = (fs_err::File::create_new(dir.join(&file))?, 0);
+        let name = field(&package.name, "+._-", '-');
+        let version = field(&version, "+._", '_');
+        let file = format!("{name}-{version}-x86_64-1drv.txz");
+        let description = describe(&name, package);
+        let mut out = fs_err::File::create_new(dir.join(&file))?;
+        let mut plain_size = 0;
         compressed(Codec::Xz, &mut out, |out| {
             let mut plain = Measured::new(out);
             pack::write(&mut plain, |tar| {
@@ -47,7 +50,7 @@ fn field(text: &str, allowed: &str, instead: char) -> String {
     text.chars().map(|c| if c.is_ascii_alphanumeric() || allowed.contains(c) { c } else { instead }).collect()
 }
 
-/// The first line has a summary. A description too long for that follows as a paragraph.
+/// Returns a `slack-desc`. Its first line has a summary. A description too long for that follows as a paragraph.
 fn describe(name: &str, package: &Component) -> String {
     let words: Vec<_> = package.about.description.iter().flat_map(|text| text.split_whitespace()).collect();
     let summary = format!("{name} ({})", words.join(" "));

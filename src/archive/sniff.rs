@@ -1,4 +1,4 @@
-//! What a file is, by its first bytes.
+//! Recognising a file's format by its first bytes.
 
 use bstr::ByteSlice;
 
@@ -12,7 +12,7 @@ pub enum Container {
     Deb,
 }
 
-/// `head` is the first tar block's worth of the file. Whatever is unknown is left for the tar reader to describe.
+/// `head` is the file's first 512 bytes. An unknown format counts as tar, and the tar reader then describes it.
 pub fn container(head: &[u8]) -> Container {
     match head {
         // A tar has no magic at its start, only a file name, which may look like any.
@@ -23,7 +23,7 @@ pub fn container(head: &[u8]) -> Container {
     }
 }
 
-/// Completes "it looks like …".
+/// Describes a file, to complete the sentence "it looks like …".
 pub fn describe(head: &[u8]) -> String {
     const MAGIC: [(&[u8], &str); 12] = [
         (b"\x7fELF", "an ELF program or library"),

@@ -17,8 +17,8 @@ use crate::limit;
 use crate::tree::read_full;
 
 pub const BLOCK: usize = 512;
-/// The most that may be said about one entry: names, attributes or a sparse map.
-const METADATA: u64 = 4 << 20;
+/// One entry's names, attributes or sparse map may take at most this many bytes.
+const MAX_METADATA_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
@@ -39,7 +39,7 @@ pub fn is_header(block: &[u8]) -> bool {
             .is_ok_and(|given| [sum(i64::from), sum(|byte| (byte as i8).into())].contains(&i64::from(given)))
 }
 
-/// Visits every entry, those of further archives joined on after the first included.
+/// Visits every entry, including those of any archives that are concatenated after the first.
 pub fn read(
     codec: Option<Codec>,
     input: impl Read + Send,
@@ -57,7 +57,9 @@ pub fn read(
                 false => Error::NotAnArchive(sniff::describe(&block[..count]) + &around),
             });
         }
-        let (mut extensions, mut closed, mut filler) = (Extensions::default(), false, 0u64);
+        let mut extensions = Extensions::default();
+        let mut closed = false;
+        let mut filler = 0u64;
         while count == BLOCK {
             if is_header(&block) {
                 closed = false;
@@ -69,7 +71,7 @@ pub fn read(
             } else {
                 return Err(damaged("a header's checksum is wrong"));
             }
-            limit::UNPACKED_SIZE.check(filler.saturating_sub(METADATA))?;
+            limit::UNPACKED_SIZE.check(filler.saturating_sub(MAX_METADATA_BYTES))?;
             count = read_full(input, &mut block)?;
         }
         if extensions.bytes == 0 && (closed || ending == Ending::Open && count == 0) { Ok(()) } else { Err(Error::Cut) }
@@ -80,7 +82,7 @@ fn damaged(why: &str) -> Error {
     Error::Damaged(why.into())
 }
 
-/// What extension entries have said about the next one.
+/// The fields that extension entries have set for the next entry.
 #[derive(Default)]
 struct Extensions {
     bytes: u64,
@@ -89,7 +91,7 @@ struct Extensions {
     size: Option<u64>,
     sparse_name: Option<Vec<u8>>,
     sparse_size: Option<u64>,
-    /// Sparse in a pax format from before 1.0.
+    /// The file is sparse in a pax format from before 1.0.
     early_sparse: bool,
 }
 
@@ -98,8 +100,7 @@ impl Extensions {
     fn read_pax(&mut self, mut records: &[u8]) -> Option<()> {
         while records.first().is_some_and(|&byte| byte != 0) {
             let length = number(records.split_once_str(" ")?.0)?;
-            let record;
-            (record, records) = records.split_at_checked(length.try_into().ok()?)?;
+            let record = records.split_off(..usize::try_from(length).ok()?)?;
             let (key, value) = record.strip_suffix(b"\n")?.split_once_str(" ")?.1.split_once_str("=")?;
             match key {
                 b"path" => self.name = Some(value.into()),
@@ -119,7 +120,7 @@ fn number(digits: &[u8]) -> Option<u64> {
     digits.to_str().ok()?.parse().ok()
 }
 
-/// Reads what follows `header`, up to the next one. Gives the number of bytes that belong to no file, and so are not
+/// Reads what follows `header`, up to the next one. Returns the number of bytes that belong to no file, and so are not
 /// counted towards the limit elsewhere.
 fn member(
     header: &Header,
@@ -132,7 +133,7 @@ fn member(
     if let b'L' | b'K' | b'x' | b'X' | b'g' = flag {
         let size = header_size()?;
         extensions.bytes = extensions.bytes.saturating_add(size).saturating_add(BLOCK as u64);
-        if extensions.bytes > METADATA {
+        if extensions.bytes > MAX_METADATA_BYTES {
             return Err(damaged("an entry's names and attributes take more than 4 MiB"));
         }
         let mut data = vec![0; size as usize];
@@ -148,12 +149,12 @@ fn member(
         return skip_padding(input, size).map(|()| size + BLOCK as u64);
     }
 
-    let said = std::mem::take(extensions);
-    let name = said.sparse_name.or(said.name).unwrap_or_else(|| header.path_bytes().into());
-    let target = || said.target.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into());
+    let extended = std::mem::take(extensions);
+    let name = extended.sparse_name.or(extended.name).unwrap_or_else(|| header.path_bytes().into());
+    let target = || extended.target.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into());
     let gnu_sparse = if flag == b'S' { Some(gnu_sparse_map(header, input).map_err(Error::decoding)?) } else { None };
     // As in GNU tar, these two have no contents whatever their size field says.
-    let stored = if let b'1' | b'5' = flag { 0 } else { said.size.map_or_else(header_size, Ok)? };
+    let stored = if let b'1' | b'5' = flag { 0 } else { extended.size.map_or_else(header_size, Ok)? };
     let mut contents = input.take(stored);
     let mut sparse;
     let kind = match flag {
@@ -163,11 +164,11 @@ fn member(
         b'5' | b'D' => Kind::Dir,
         b'V' => return Ok(BLOCK as u64),
         b'M' => return Err(Error::refused(&name, "it continues a file from another volume")),
-        _ if said.early_sparse => return Err(Error::refused(&name, "it is sparse in a pax format older than 1.0")),
+        _ if extended.early_sparse => return Err(Error::refused(&name, "it is sparse in a pax format older than 1.0")),
         _ if name.ends_with(b"/") => Kind::Dir,
         _ => {
             let mode = header.mode().map_err(Error::decoding)?;
-            let map = match said.sparse_size {
+            let map = match extended.sparse_size {
                 Some(size) => Some((pax_sparse_map(&mut contents)?, size)),
                 None => gnu_sparse,
             };
@@ -189,7 +190,7 @@ fn member(
     skip_padding(input, stored).map(|()| unread)
 }
 
-/// Padding that is cut short shows as a missing end mark.
+/// Skips the padding after a file. If it is cut short, the caller finds that the end mark is missing.
 fn skip_padding(input: &mut dyn BufRead, size: u64) -> Result<()> {
     read_full(input, &mut [0; BLOCK][..size.wrapping_neg() as usize % BLOCK])?;
     Ok(())
@@ -198,7 +199,7 @@ fn skip_padding(input: &mut dyn BufRead, size: u64) -> Result<()> {
 /// The offsets and lengths of the parts of a sparse file that are stored.
 type Extents = VecDeque<(u64, u64)>;
 
-/// GNU's own format has the map in the header, and in further blocks after it. Also gives the file's size.
+/// GNU's own format has the map in the header, and in further blocks after it. Also returns the file's size.
 fn gnu_sparse_map(header: &Header, input: &mut dyn BufRead) -> io::Result<(Extents, u64)> {
     let gnu = header.as_gnu().ok_or_else(malformed_map)?;
     let mut extents = Extents::new();
@@ -209,7 +210,8 @@ fn gnu_sparse_map(header: &Header, input: &mut dyn BufRead) -> io::Result<(Exten
         Ok(())
     };
     add(&gnu.sparse)?;
-    let (mut more, mut input) = (gnu.is_extended(), input.take(METADATA));
+    let mut more = gnu.is_extended();
+    let mut input = input.take(MAX_METADATA_BYTES);
     while more {
         let mut block = GnuExtSparseHeader::new();
         input.read_exact(block.as_mut_bytes())?;
@@ -221,14 +223,14 @@ fn gnu_sparse_map(header: &Header, input: &mut dyn BufRead) -> io::Result<(Exten
 
 /// In pax the contents begin with the map: a count and then the extents, a number a line, padded to a block.
 fn pax_sparse_map(contents: &mut dyn BufRead) -> Result<Extents> {
-    let mut map = (&mut *contents).take(METADATA);
+    let mut map = (&mut *contents).take(MAX_METADATA_BYTES);
     let mut next = || -> Result<u64> {
         let mut line = Vec::new();
         map.read_until(b'\n', &mut line)?;
         line.strip_suffix(b"\n").and_then(number).ok_or_else(malformed_map)
     };
     let extents = (0..next()?).map(|_| Ok((next()?, next()?))).collect::<Result<_>>()?;
-    let length = METADATA - map.limit();
+    let length = MAX_METADATA_BYTES - map.limit();
     skip_padding(contents, length)?;
     Ok(extents)
 }

@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 
 use super::assembly::{Assembly, linked};
 use super::decompress::Codec;
-use super::intake::{self, Intake, Item, Kind, Member, Privileged, Taken};
+use super::intake::{self, Intake, Item, Kind, Member, Privileged, StoredMember};
 use super::sniff::{self, Container};
 use super::tar::{self, Ending};
 use super::{Error, Result, zip};
@@ -18,8 +18,8 @@ use crate::watch::Watch;
 
 /// An artifact's first entry, which lists the stage directories that the others lie in.
 pub const THEROCK_MANIFEST: &str = "artifact_manifest.txt";
-/// Room for a thousand stages. Every entry is compared with each.
-const LONGEST_MANIFEST: u64 = 64 << 10;
+/// This is enough for a thousand stages. The limit matters because every entry is compared with each stage.
+const MAX_MANIFEST_BYTES: u64 = 64 << 10;
 
 pub fn unpack(file: &Path, how: &Unpack, sink: &dyn Sink, watch: &Watch) -> Result<Dir> {
     let (container, input) = open(file, watch)?;
@@ -40,9 +40,10 @@ pub fn unpack(file: &Path, how: &Unpack, sink: &dyn Sink, watch: &Watch) -> Resu
             intake.take(entry, path)
         })
     };
-    // `staged` is an artifact before flattening, where a hard link finds its target even if another stage has that path.
-    let (mut tree, mut staged) = (Assembly::default(), Assembly::default());
-    intake::run(sink, watch, privileged, read, |Taken { name, path, item }| {
+    let mut tree = Assembly::default();
+    // `staged` is an artifact before flattening. A hard link finds its target there even if another stage has that path.
+    let mut staged = Assembly::default();
+    intake::run(sink, watch, privileged, read, |StoredMember { name, path, item }| {
         let node = match item {
             Item::Node(node) => node,
             Item::HardLink(target) => {
@@ -68,14 +69,14 @@ pub fn unpack(file: &Path, how: &Unpack, sink: &dyn Sink, watch: &Watch) -> Resu
         return Err(Error::NotAnArtifact);
     }
     match first_left_out {
-        Some(_) if tree.root.entries().is_empty() => return Err(Error::StrippedBare(how.strip)),
+        Some(_) if tree.root.entries().is_empty() => return Err(Error::NothingAfterStrip(how.strip)),
         Some(name) => watch.warn(format!("`strip = {}` leaves out files such as `{}`", how.strip, name.as_bstr())),
         None => {}
     }
     tree.finish()
 }
 
-/// Opens an archive, and starts the count of its bytes.
+/// Opens an archive, and starts reporting progress through its bytes.
 pub fn open(file: &Path, watch: &Watch) -> Result<(Container, fs_err::File)> {
     let mut input = fs_err::File::open(file)?;
     let mut head = [0; tar::BLOCK];
@@ -106,7 +107,7 @@ fn entries(
     }
 }
 
-/// A deb is an `ar` archive whose `data.tar` has the files. Gives that member's offset and size.
+/// A deb is an `ar` archive whose `data.tar` has the files. Returns that member's offset and size.
 fn deb_data(deb: &fs_err::File) -> Result<(u64, u64)> {
     let cache = object::ReadCache::new(deb.file());
     let damaged = |error: object::Error| Error::Damaged(error.to_string());
@@ -120,23 +121,23 @@ fn deb_data(deb: &fs_err::File) -> Result<(u64, u64)> {
 }
 
 fn parse(name: &[u8]) -> Result<TreePath> {
-    TreePath::parse(name).map_err(|error| Error::misfit(name, error))
+    TreePath::parse(name).map_err(|error| Error::invalid_entry(name, error))
 }
 
-/// Where entries go.
+/// The rules that map an entry's name to its path in the tree.
 struct Layout {
     strip: usize,
-    /// Set for a TheRock artifact.
+    /// Only a TheRock artifact has stages.
     stages: OnceCell<Vec<TreePath>>,
 }
 
 impl Layout {
     fn read_stages(&self, manifest: Member) -> Result<()> {
-        let (Kind::File { size, contents, .. }, true) = (manifest.kind, manifest.name == THEROCK_MANIFEST.as_bytes())
-        else {
+        let Kind::File { size, contents, .. } = manifest.kind else { return Err(Error::NotAnArtifact) };
+        if manifest.name != THEROCK_MANIFEST.as_bytes() {
             return Err(Error::NotAnArtifact);
-        };
-        if size > LONGEST_MANIFEST {
+        }
+        if size > MAX_MANIFEST_BYTES {
             return Err(Error::refused(&manifest.name, "it is longer than 64 KiB"));
         }
         let mut text = Vec::new();
@@ -147,7 +148,7 @@ impl Layout {
         Ok(())
     }
 
-    /// `None` if nothing is left of the name.
+    /// Returns the path for an entry's name, or `None` if nothing is left of the name.
     fn place(&self, name: &[u8]) -> Result<Option<TreePath>> {
         let mut path = parse(name)?;
         if let Some(stages) = self.stages.get() {
@@ -158,7 +159,7 @@ impl Layout {
             };
         }
         if self.strip > 0 {
-            // From the name as it is written, because GNU tar counts a leading `.` as a part.
+            // Parts are stripped from the name as it is written, because GNU tar counts a leading `.` as a part.
             let written = if self.stages.get().is_some() { path.as_bytes() } else { name };
             let parts: Vec<_> = written.split_str("/").filter(|part| !part.is_empty()).skip(self.strip).collect();
             path = parse(&parts.join(&b'/'))?;

@@ -1,4 +1,4 @@
-//! Reading zip, by its central directory, which alone has the modes.
+//! Reading zip. It uses the central directory, because only that has the modes.
 
 use std::io::{BufReader, Read, Seek};
 
@@ -26,14 +26,15 @@ pub fn read(input: impl Read + Seek, watch: &Watch, visit: &mut dyn FnMut(Member
         if listed.system() == System::Dos && !name.contains(&b'/') {
             name = name.replace("\\", "/");
         }
-        // The crate's own mode hides these bits.
+        // The `zip` crate's `unix_mode` hides the set-id bits.
         let set_id = if listed.system() == System::Unix { listed.external_attributes() >> 16 & 0o6000 } else { 0 };
         let mut member = archive.by_index(index).map_err(|error| match error {
             ZipError::Io(_) | ZipError::InvalidArchive(_) => damaged(error),
             unsupported => Error::refused(&name, unsupported),
         })?;
         watch.advance(member.compressed_size());
-        let (mode, size) = (member.unix_mode().unwrap_or(0) | set_id, member.size());
+        let mode = member.unix_mode().unwrap_or(0) | set_id;
+        let size = member.size();
         let kind = match mode & 0o170000 {
             _ if name.ends_with(b"/") => Kind::Dir,
             0o120000 => {

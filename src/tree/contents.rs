@@ -6,8 +6,8 @@ use super::{File, TreePath};
 
 /// Takes the contents of a tree's files while the caller builds its listing.
 pub trait Sink: Sync {
-    /// Reads `contents` to its end. `path` is where the file will probably lie; it is a hint that saves a move, and
-    /// the listing alone decides. A file may appear in the listing many times or never, and with either mode.
+    /// Reads `contents` to its end. `path` is the file's likely path, which only saves a move later: the listing
+    /// decides where files go. A file may appear in the listing many times or never, and with either mode.
     fn write(&self, path: &TreePath, executable: bool, contents: &mut dyn Read) -> io::Result<File>;
 }
 
@@ -22,7 +22,7 @@ pub trait Source: Sync {
     }
 }
 
-/// Reads until `buffer` is full or the input ends, and says how much came.
+/// Reads until `buffer` is full or the input ends, and returns the number of bytes read.
 pub fn read_full(input: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
     let mut filled = 0;
     while filled < buffer.len() {

@@ -12,7 +12,7 @@ pub struct Change<'a> {
     pub new: Option<&'a Node>,
 }
 
-/// The changes from `old` to `new`, in the order of a walk.
+/// Returns the changes from `old` to `new`, in the order of a walk.
 pub fn diff<'a>(old: &'a Node, new: &'a Node) -> Vec<Change<'a>> {
     let mut changes = Vec::new();
     compare(TreePath::default(), Some(old), Some(new), &mut changes);
@@ -20,11 +20,13 @@ pub fn diff<'a>(old: &'a Node, new: &'a Node) -> Vec<Change<'a>> {
 }
 
 fn compare<'a>(path: TreePath, old: Option<&'a Node>, new: Option<&'a Node>, changes: &mut Vec<Change<'a>>) {
-    let [old_dir, new_dir] = [old, new].map(|side| side.and_then(Node::as_dir));
+    let old_dir = old.and_then(Node::as_dir);
+    let new_dir = new.and_then(Node::as_dir);
     if old_dir.is_none() || new_dir.is_none() {
-        // A directory with entries is told of through them.
-        let [old, new] =
-            [old, new].map(|side| side.filter(|node| node.as_dir().is_none_or(|d| d.entries().is_empty())));
+        // A directory that has entries is reported through those entries.
+        let is_leaf = |node: &&Node| node.as_dir().is_none_or(|dir| dir.entries().is_empty());
+        let old = old.filter(is_leaf);
+        let new = new.filter(is_leaf);
         if old != new {
             changes.push(Change { path: path.clone(), old, new });
         }

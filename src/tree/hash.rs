@@ -1,4 +1,4 @@
-//! BLAKE3 hashes, which name everything that is drv's own.
+//! BLAKE3 hashes, which name drv's own trees, objects and derivations.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,12 +12,12 @@ use super::{Error, encoding};
 pub struct Hash(pub [u8; 32]);
 
 impl Hash {
-    /// The hash of a file's contents, as `b3sum` prints it.
+    /// Hashes a file's contents, as `b3sum` prints it.
     pub fn of(bytes: &[u8]) -> Self {
         blake3::hash(bytes).into()
     }
 
-    /// The hash of a value's encoding. `tag` is BLAKE3's key-derivation context, so no file and no value under another
+    /// Hashes a value's encoding. `tag` is BLAKE3's key-derivation context, so no file and no value under another
     /// tag can have the same hash.
     pub fn tagged(tag: &str, value: &impl Serialize) -> Self {
         Self(blake3::derive_key(tag, &encoding::encode(value)))
@@ -27,7 +27,7 @@ impl Hash {
         Short(std::array::from_fn(|at| self.0[at]))
     }
 
-    /// A store path's `HASH`.
+    /// Returns the `HASH` of a store path.
     pub fn short(&self) -> String {
         self.leading().to_string()
     }
@@ -37,11 +37,11 @@ impl Hash {
     }
 }
 
-/// A hash's first 160 bits, which are all that a file's name holds.
+/// A hash's first 160 bits, which is the part that file names contain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Short(pub [u8; 20]);
 
-/// Lower-case base 32, in RFC 4648's "extended hex" alphabet.
+/// A short hash is written in lower-case base 32, in RFC 4648's "extended hex" alphabet.
 impl fmt::Display for Short {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         BASE32_DNSSEC.encode_write(&self.0, f)
@@ -75,7 +75,8 @@ impl FromStr for Hash {
     }
 }
 
-/// Hex in JSON and TOML, 32 bare bytes in bincode. They go as two integers, since serde takes an array byte by byte.
+/// A hash is hex in JSON and TOML, and 32 bare bytes in bincode. The bytes are written as two integers, because serde
+/// handles an array one byte at a time.
 impl Serialize for Hash {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {

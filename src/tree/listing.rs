@@ -1,4 +1,4 @@
-//! A tree's hash, and its listing: the whole tree as one flat run of bytes.
+//! A tree's hash, and its listing: the whole tree as one flat sequence of bytes.
 //!
 //! A listing is a sequence of rows, a directory before its entries. Each row gives its depth rather than nesting, so
 //! decoding needs no recursion and a hostile listing cannot exhaust the stack.
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Dir, Error, File, Hash, Name, Node, Target, encoding};
 use crate::limit;
 
-/// One entry, with `D` standing for what is said of a directory.
+/// One entry. `D` stands for a directory: its hash in a tree hash, and nothing in a listing.
 #[derive(Serialize, Deserialize)]
 enum EncodedNode<'a, D> {
     File(File),
@@ -34,7 +34,7 @@ fn hash_dir(dir: &Dir) -> Hash {
 }
 
 impl Node {
-    /// The tree hash, which `tree_hash` pins.
+    /// Returns the tree hash, which `tree_hash` pins.
     pub fn hash(&self) -> Hash {
         Hash::tagged("drv tree 1", &EncodedNode::new(self, hash_dir))
     }
@@ -67,8 +67,9 @@ impl Node {
             return if rows.next().is_none() { Ok(node) } else { Err(malformed("has entries in a file")) };
         }
 
-        // `entries` belongs to the directory being read; `above` holds its name and its siblings, level by level.
-        let (mut above, mut entries) = (Vec::<(Name, Vec<_>)>::new(), Vec::<(Name, Node)>::new());
+        // `entries` belongs to the directory being read. For each open level, `above` has its name and its siblings.
+        let mut above = Vec::<(Name, Vec<_>)>::new();
+        let mut entries = Vec::<(Name, Node)>::new();
         let close = |above: &mut Vec<_>, entries: &mut Vec<_>, levels: usize| {
             for (name, siblings) in above.drain(levels..).rev() {
                 let dir: Dir = std::mem::replace(entries, siblings).into_iter().collect();

@@ -1,4 +1,4 @@
-//! Several trees as one.
+//! Merging several trees into one.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,8 @@ pub struct Conflict {
     pub between: [usize; 2],
 }
 
-/// Directories merge, and equal entries agree. The first `preferred` trees win over all that follow them.
+/// Merges trees. Directories are merged, and equal entries do not conflict. The first `preferred` trees win over
+/// all that follow them.
 pub fn merge(trees: &[Dir], preferred: usize) -> Result<Dir, Conflict> {
     merge_at(&TreePath::default(), trees.iter().enumerate().collect(), preferred)
 }
@@ -45,8 +46,8 @@ fn merge_at(at: &TreePath, dirs: Vec<(usize, &Dir)>, preferred: usize) -> Result
 }
 
 impl Dir {
-    /// Lays a package over this root as dpkg does: its entries replace what is there, but a directory goes through a
-    /// symlink to a directory, which is how `/bin/sh` lands in a merged `/usr`.
+    /// Installs a package on this root as dpkg does. Its entries replace existing ones, but a directory is merged into
+    /// the target of a symlink to a directory. That is how `/bin/sh` ends up in a merged `/usr`.
     pub fn install(&mut self, package: &Dir) -> Result<(), Error> {
         self.install_at(&TreePath::default(), package)
     }

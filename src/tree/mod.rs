@@ -24,7 +24,7 @@ use bstr::BString;
 
 use crate::limit::Exceeded;
 
-/// The time of every stored file, and `SOURCE_DATE_EPOCH`: 1980, the earliest that a zip can hold.
+/// The time of every stored file, and the value of `SOURCE_DATE_EPOCH`. It is 1980, the earliest that a zip can hold.
 pub const EPOCH: u64 = 315_532_800;
 
 #[derive(Debug, thiserror::Error)]

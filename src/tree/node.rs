@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Hash, Name, TreePath};
 
+/// The kernel follows at most this many symlinks in one path.
+const MAX_SYMLINKS: u32 = 40;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Node {
     File(File),
@@ -32,7 +35,7 @@ impl File {
     }
 }
 
-/// What a symlink says: 1 to 4095 bytes with no NUL, which is what the kernel takes.
+/// A symlink's target. The kernel accepts 1 to 4095 bytes with no NUL.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target(BString);
 
@@ -53,7 +56,7 @@ impl Target {
     }
 }
 
-/// Entries in byte order. Copied on write, so a clone is free and a changed tree shares the rest with its original.
+/// A directory's entries, in byte order. They are copied on write, so a clone is cheap and shares what is unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dir(Arc<BTreeMap<Name, Node>>);
 
@@ -72,19 +75,19 @@ impl Dir {
         Arc::make_mut(&mut self.0)
     }
 
-    /// The entry at `path`, following no symlink. The root is not an entry.
+    /// Returns the entry at `path`, following no symlink. The root is not an entry.
     pub fn get(&self, path: &TreePath) -> Option<&Node> {
         let mut parts = path.parts();
         let last = parts.next_back()?;
         parts.try_fold(self, |dir, part| dir.0.get(part)?.as_dir())?.0.get(last)
     }
 
-    /// The directory at `path`, made along with its parents where they are missing.
+    /// Returns the directory at `path`, and creates it and its parents if they are missing.
     pub fn make_dir(&mut self, path: &TreePath) -> Result<&mut Dir, Error> {
         self.descend(path, path.parts().count())
     }
 
-    /// Puts `node` at `path` and returns what was there. Never goes through a symlink.
+    /// Puts `node` at `path` and returns what was there. It never follows a symlink.
     pub fn insert(&mut self, path: &TreePath, node: Node) -> Result<Option<Node>, Error> {
         let name = path.file_name().ok_or_else(|| Error::Name(".".into()))?;
         Ok(self.descend(path, path.parts().count() - 1)?.entries_mut().insert(name, node))
@@ -102,7 +105,7 @@ impl Dir {
         Ok(dir)
     }
 
-    /// The tree that holds nothing but this one, at `path`.
+    /// Returns a tree that contains only this one, at `path`.
     pub fn placed_at(self, path: &TreePath) -> Dir {
         path.names().rev().fold(self, |dir, name| Dir::from_iter([(name, dir.into())]))
     }
@@ -112,10 +115,11 @@ impl Dir {
         self.make_dir(&path.parent()?).ok()?.entries_mut().remove(&path.file_name()?)
     }
 
-    /// Where `path` leads once symlinks are followed, with this tree as `/`. `None` if it dangles or loops.
+    /// Follows the symlinks in `path`, with this tree as `/`. Returns `None` if the path dangles or loops.
     pub fn resolve(&self, path: &[u8]) -> Option<TreePath> {
         let mut pending: Vec<&[u8]> = path.rsplit_str("/").collect();
-        let (mut reached, mut links) = (TreePath::default(), 0..40);
+        let mut reached = TreePath::default();
+        let mut links_followed = 0;
         while let Some(part) = pending.pop() {
             match part {
                 b"" | b"." => {}
@@ -123,7 +127,10 @@ impl Dir {
                 name => {
                     reached.push(&Name::new(name).ok()?);
                     if let Node::Symlink(Target(target)) = self.get(&reached)? {
-                        links.next()?;
+                        links_followed += 1;
+                        if links_followed > MAX_SYMLINKS {
+                            return None;
+                        }
                         reached.pop();
                         if target.starts_with(b"/") {
                             reached = TreePath::default();
@@ -136,7 +143,7 @@ impl Dir {
         Some(reached)
     }
 
-    /// The files and symlinks that `keep` accepts, the directories that lead to them, and accepted empty directories.
+    /// Keeps the files, symlinks and empty directories that `keep` accepts, and the directories that lead to them.
     pub fn filter(&self, keep: &impl Fn(&TreePath) -> bool) -> Dir {
         fn under(dir: &Dir, at: &TreePath, keep: &impl Fn(&TreePath) -> bool) -> Dir {
             let kept = dir.0.iter().filter_map(|(name, node)| {
@@ -211,7 +218,7 @@ impl Node {
         });
     }
 
-    /// Every regular file, in the order of [`Node::walk`].
+    /// Returns every regular file, in the order of [`Node::walk`].
     pub fn files(&self) -> Vec<(TreePath, File)> {
         let mut files = Vec::new();
         self.walk(|path, node| files.extend(node.as_file().map(|file| (path.clone(), *file))));

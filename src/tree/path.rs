@@ -60,7 +60,7 @@ impl fmt::Debug for Name {
 pub struct TreePath(Vec<u8>);
 
 impl TreePath {
-    /// Drops empty parts and `.`; refuses `..` and a leading slash.
+    /// Parses a path. Empty parts and `.` are dropped, and `..` and a leading slash are refused.
     pub fn parse(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
         let bytes = bytes.as_ref();
         let mut path = Self(Vec::with_capacity(bytes.len()));
@@ -89,7 +89,7 @@ impl TreePath {
         Path::new(OsStr::from_bytes(&self.0))
     }
 
-    /// Where it lies in the tree at `root`. `Path::join` would give a tree that is one file a trailing slash.
+    /// Returns this path on disk, for a tree at `root`. `Path::join` would give a tree that is one file a trailing slash.
     pub fn under(&self, root: &Path) -> PathBuf {
         if self.is_root() { root.into() } else { root.join(self.as_path()) }
     }
@@ -129,7 +129,7 @@ impl TreePath {
         self.0.extend(part);
     }
 
-    /// Goes up one level; false at the root.
+    /// Removes the last part. Returns false at the root.
     pub fn pop(&mut self) -> bool {
         let had_parent = !self.is_root();
         self.0.truncate(self.0.rfind_byte(b'/').unwrap_or(0));
@@ -151,7 +151,9 @@ impl TreePath {
 impl FromIterator<Name> for TreePath {
     fn from_iter<I: IntoIterator<Item = Name>>(names: I) -> Self {
         let mut path = Self::default();
-        names.into_iter().for_each(|name| path.push(&name));
+        for name in names {
+            path.push(&name);
+        }
         path
     }
 }
@@ -168,7 +170,7 @@ impl fmt::Debug for TreePath {
     }
 }
 
-/// For reports. Bytes that are not UTF-8 come out as U+FFFD.
+/// A path is serialised as text, for reports. Bytes that are not UTF-8 come out as U+FFFD.
 impl Serialize for TreePath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

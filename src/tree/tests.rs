@@ -1,4 +1,4 @@
-//! Literal vectors for the hashes and encodings, and seeded trials of trees against a flat model.
+//! Literal vectors for the hashes and encodings, and fuzz tests of trees against a flat model.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,7 +36,7 @@ fn hashes_are_the_known_ones() {
 #[test]
 fn a_listing_has_the_known_bytes() {
     let tree = Node::from(fuzz::tree(&[("d/l", "-> ."), ("f", "abc")], &Memory::default()));
-    // The number of rows; then each row's depth, name, kind and what that kind holds.
+    // The number of rows comes first. Each row then has its depth, name, kind and that kind's fields.
     let rows = "0400000000000000
         00000000 0000000000000000    02000000
         01000000 0100000000000000 64 02000000
@@ -46,7 +46,7 @@ fn a_listing_has_the_known_bytes() {
     assert_eq!(HEXLOWER.encode(&tree.to_listing()), rows.split_whitespace().collect::<String>());
 }
 
-/// Few names and few contents, so that two trees often meet. `a.` sorts between `a` and `a/a` as a whole path.
+/// Uses few names and contents, so that two trees often overlap. As a whole path, `a.` sorts between `a` and `a/a`.
 fn random_dir(rng: &mut Rng, depth: usize) -> Dir {
     let entries = (0..rng.below(5)).map(|_| {
         let node = match rng.below(8) {
@@ -59,7 +59,7 @@ fn random_dir(rng: &mut Rng, depth: usize) -> Dir {
     entries.collect()
 }
 
-/// Every entry by its whole path, with each directory as an empty one.
+/// Lists every entry by its whole path, with each directory as an empty one.
 fn flat(dir: &Dir) -> BTreeMap<TreePath, Node> {
     let mut entries = BTreeMap::new();
     Node::from(dir.clone()).walk(|path, node| {
@@ -78,11 +78,13 @@ fn trees_are_equal_exactly_when_their_hashes_and_listings_are() {
         if let Some((path, _)) = flat(&old).into_iter().nth(rng.below(6)) {
             new.remove(&path);
             let kept = old.get(&path).unwrap().clone();
-            let (renamed, other) = (path.parent().unwrap().join(&Name::new("b").unwrap()), random_dir(rng, 1));
+            let renamed = path.parent().unwrap().join(&Name::new("b").unwrap());
+            let other = random_dir(rng, 1);
             _ = new.insert(rng.pick(&[&path, &renamed]), rng.pick(&[kept, other.into(), File::of(b"a", true).into()]));
         }
         let same = flat(&old) == flat(&new);
-        let [old, new] = [old, new].map(Node::from);
+        let old = Node::from(old);
+        let new = Node::from(new);
         assert_eq!(old.hash() == new.hash(), same);
         assert_eq!(old.to_listing() == new.to_listing(), same);
         assert_eq!(Node::from_listing(&new.to_listing()).unwrap(), new);
@@ -92,8 +94,10 @@ fn trees_are_equal_exactly_when_their_hashes_and_listings_are() {
 #[test]
 fn a_diff_holds_the_leaves_that_differ_and_leads_from_one_tree_to_the_other() {
     fuzz::rounds(2000, |rng| {
-        let (old, new) = (random_dir(rng, 3), random_dir(rng, 3));
-        let (before, after) = (Node::from(old.clone()), Node::from(new.clone()));
+        let old = random_dir(rng, 3);
+        let new = random_dir(rng, 3);
+        let before = Node::from(old.clone());
+        let after = Node::from(new.clone());
         let changes = diff(&before, &after);
         assert!(changes.is_sorted_by(|a, b| a.path.parts().lt(b.path.parts())));
         let mut tree = old;
@@ -101,14 +105,16 @@ fn a_diff_holds_the_leaves_that_differ_and_leads_from_one_tree_to_the_other() {
             assert_ne!(change.old, change.new);
             assert!(change.old.is_none_or(|node| before.get(&change.path) == Some(node)));
             tree.remove(&change.path);
-            // A directory that the new tree lacks goes with its last entry.
+            // A directory that the new tree lacks is removed with its last entry.
             let mut above = change.path.clone();
             while above.pop() && new.get(&above).is_none() && tree.get(&above) == Some(&Dir::default().into()) {
                 tree.remove(&above);
             }
         }
         for Change { path, new, .. } in changes {
-            new.map(|node| tree.insert(&path, node.clone()).unwrap());
+            if let Some(node) = new {
+                tree.insert(&path, node.clone()).unwrap();
+            }
         }
         assert_eq!(tree, new);
         assert_eq!(diff(&after, &after), []);
@@ -120,7 +126,8 @@ fn a_merge_is_the_union_of_its_trees_or_names_a_real_conflict() {
     fuzz::rounds(3000, |rng| {
         let trees: Vec<_> = (0..rng.below(5)).map(|_| random_dir(rng, 3)).collect();
         let preferred = rng.below(trees.len() + 1);
-        let (mut union, mut conflicts) = (BTreeMap::<TreePath, (usize, Node)>::new(), BTreeSet::new());
+        let mut union = BTreeMap::<TreePath, (usize, Node)>::new();
+        let mut conflicts = BTreeSet::new();
         for (number, tree) in trees.iter().enumerate() {
             for (path, node) in flat(tree) {
                 let parent = path.parent().unwrap();
@@ -175,7 +182,7 @@ fn a_value_decodes_from_its_encoding_and_from_nothing_longer_or_shorter() {
     });
 }
 
-/// Whatever is accepted is the one form of its value.
+/// Any input that is accepted must be the canonical form of its value.
 #[test]
 fn fuzz_listings_paths_and_hashes() {
     fuzz::rounds(5000, |rng| {
@@ -189,8 +196,8 @@ fn fuzz_listings_paths_and_hashes() {
             assert_eq!(path.names().collect::<TreePath>(), path);
         }
         let hash = Hash::of(&listing);
-        let [long, short] = [hash.to_string(), hash.short()].map(|text| rng.mutate(text.as_bytes()));
-        let [long, short] = [&long, &short].map(|bytes| String::from_utf8_lossy(bytes));
+        let long = String::from_utf8_lossy(&rng.mutate(hash.to_string().as_bytes())).into_owned();
+        let short = String::from_utf8_lossy(&rng.mutate(hash.short().as_bytes())).into_owned();
         if let Ok(hash) = long.parse::<Hash>() {
             assert_eq!(hash.to_string(), long.trim().to_lowercase());
         }

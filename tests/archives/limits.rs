@@ -54,11 +54,13 @@ fn a_claim_past_the_default_limits_is_refused_at_once() {
 fn a_bomb_stops_at_the_limit_on_size() {
     let zeros = "\0".repeat(4_000_000);
     let links = (0..99).map(|number| link(EntryType::Link, &format!("link{number}"), "big"));
-    let (mut zip, options) =
-        (zip::ZipWriter::new(std::io::Cursor::new(Vec::new())), zip::write::SimpleFileOptions::default());
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    let options = zip::write::SimpleFileOptions::default();
     zip.start_file("big", options).unwrap();
     std::io::Write::write_all(&mut zip, zeros.as_bytes()).unwrap();
-    (0..99).for_each(|number| zip.shallow_copy_file("big", &number.to_string()).unwrap());
+    for number in 0..99 {
+        zip.shallow_copy_file("big", &number.to_string()).unwrap();
+    }
     for bomb in [
         repeated(&file("big", &zeros), 99_999),
         repeated(zeros.as_bytes(), 99_999),

@@ -17,7 +17,7 @@ pub fn declare(space: &Space, name: &str, more: &str) {
     space.write("derivations/test.toml", format!("[source.a]\nurls = [\"{url}\"]\nsha256 = \"{pin}\"\n{more}\n"));
 }
 
-/// All that a tree holds of `dir`, as text. Bytes past ASCII are escaped, so that no two names look alike.
+/// Describes all that a tree holds of `dir`, as text. Bytes past ASCII are escaped, so that no two names look alike.
 pub fn described(dir: impl AsRef<Path>) -> String {
     let script = "export LC_ALL=C
         { find . -type d -printf '%p/\\n' -o -type l -printf '%p -> %l\\n' -o -perm -100 -printf '%p*\\n'
@@ -25,7 +25,7 @@ pub fn described(dir: impl AsRef<Path>) -> String {
     sh(dir, script)
 }
 
-/// A header with any name and size, which no tar program would write.
+/// Makes a header with any name and size, even ones that no tar program would write.
 fn header(kind: EntryType, mode: u32, name: &str, target: &str, size: u64) -> Vec<u8> {
     let mut header = tar::Header::new_gnu();
     header.as_old_mut().name[..name.len().min(100)].copy_from_slice(&name.as_bytes()[..name.len().min(100)]);

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::*;
 
-/// Hard links, long names, a read-only directory, a name that is not UTF-8, and more.
+/// This script makes hard links, long names, a read-only directory, a name that is not UTF-8, and more.
 const AWKWARD: &str = r#"
     long=$(printf 'long%.0s' $(seq 40)); mkdir -p in/top/empty "in/top/$long/$long" in/top/sealed; cd in/top
     echo text > "$long/$long/file"; ln "$long/$long/file" hard; ln -s "$long/$long/file" soft; ln -s /absent dangling
@@ -69,7 +69,8 @@ fn several_streams_and_a_long_window_are_read_and_a_cut_file_is_an_error() {
 
 #[test]
 fn a_zip_keeps_its_symlinks_and_modes() {
-    let (s, options) = (Space::new(), zip::write::SimpleFileOptions::default());
+    let s = Space::new();
+    let options = zip::write::SimpleFileOptions::default();
     let mut zip = zip::ZipWriter::new(std::fs::File::create(s.path("a.zip")).unwrap());
     zip.add_symlink("link", "bin/run", options).unwrap();
     zip.start_file("bin/run", options.unix_permissions(0o755)).unwrap();
@@ -85,7 +86,8 @@ fn an_entry_that_no_tree_can_hold_is_refused_by_name() {
     let s = Space::new();
     let kept = s.write("outside/kept", "mine").display().to_string();
     let outside = s.path("outside").display().to_string();
-    let (absolute, climbing) = (format!("{outside}/new"), "../../../../outside/new");
+    let absolute = format!("{outside}/new");
+    let climbing = "../../../../outside/new";
     for (name, members, why) in [
         (climbing, vec![file(climbing, "x")], "it leads outside the tree"),
         (&absolute, vec![file(&absolute, "x")], "it leads outside the tree"),
@@ -109,7 +111,7 @@ fn an_entry_that_no_tree_can_hold_is_refused_by_name() {
     assert_eq!(sh(&outside, "ls; cat kept"), "kept\nmine");
 }
 
-/// A zip of names, Unix modes and contents. The writer knows no odd modes, so they are set afterwards.
+/// Makes a zip from names, Unix modes and contents. The writer cannot write odd modes, so they are set afterwards.
 fn zip_of(members: &[(&str, u32, &str)]) -> Vec<u8> {
     const MODE_IN_CENTRAL_HEADER: usize = 40;
     let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
@@ -141,7 +143,8 @@ fn a_zip_or_a_deb_puts_nothing_outside_the_tree_either() {
     let s = Space::new();
     let kept = s.write("outside/kept", "mine").display().to_string();
     let outside = s.path("outside").display().to_string();
-    let (absolute, climbing) = (format!("{outside}/new"), "../../../../outside/new");
+    let absolute = format!("{outside}/new");
+    let climbing = "../../../../outside/new";
     let through_link = [link(EntryType::Symlink, "l", &outside), file("l/new", "x")];
     for (name, archive, why) in [
         (climbing, zip_of(&[(climbing, FILE, "x")]), "it leads outside the tree"),
@@ -197,7 +200,7 @@ fn a_therock_artifact_is_flattened() {
     assert_eq!(described(s.drv("realise a").ok().path()), described(s.path("flat")));
 }
 
-/// The literal vectors for an object's hash, without references and with one.
+/// These are the literal vectors for an object's hash, without references and with one.
 #[test]
 fn a_known_tree_has_its_known_store_path() {
     let s = Space::new();

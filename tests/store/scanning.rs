@@ -55,9 +55,9 @@ fn a_tree_as_deep_as_the_limit_is_stored_and_a_deeper_one_refused() {
     let s = Space::new();
     sources(&s, &["a"]);
     let deep = |depth| "d/".repeat(depth);
-    (0..256).for_each(|depth| {
-        _ = s.write(format!("sources/a/{}{}", deep(depth), if depth < 255 { "e/x" } else { "x" }), "x")
-    });
+    for depth in 0..256 {
+        s.write(format!("sources/a/{}{}", deep(depth), if depth < 255 { "e/x" } else { "x" }), "x");
+    }
     assert!(realise(&s).join(deep(255)).join("x").exists());
     s.write(format!("sources/a/{}x", deep(256)), "x");
     s.drv("realise a").fails().says("the depth of a path");
@@ -68,7 +68,9 @@ fn a_tree_as_deep_as_the_limit_is_stored_and_a_deeper_one_refused() {
 fn an_edit_to_a_large_checkout_links_the_rest_from_its_last_copy_unless_that_was_edited() {
     let s = Space::new();
     sources(&s, &["a"]);
-    (0..1000).for_each(|nth| _ = s.write(format!("sources/a/{nth}"), format!("{}", nth % 500)));
+    for nth in 0..1000 {
+        s.write(format!("sources/a/{nth}"), format!("{}", nth % 500));
+    }
     let first = realise(&s);
     s.write("sources/a/0", "edited");
     let second = realise(&s);

@@ -22,7 +22,9 @@ fn a_library_says_what_it_needs_even_without_sections() {
         bytes[at..][..with.len()].copy_from_slice(with);
         dynamic(super::saved(&bytes).path()).unwrap()
     };
-    let (e_machine, e_shoff, amdgpu) = (18, 40, [224, 0]);
+    let e_machine = 18;
+    let e_shoff = 40;
+    let amdgpu = [224, 0];
     let runpaths = vec!["$ORIGIN".into(), "/opt/x".into()];
     let expected = Dynamic { needed: vec!["libm.so.6".into()], soname: Some("libx.so.1".into()), runpaths };
     assert_eq!(changed(e_shoff, &[0; 8]), Some(expected));
@@ -33,7 +35,8 @@ fn a_library_says_what_it_needs_even_without_sections() {
 #[test]
 fn parts_show_the_section_or_member_that_differs() {
     let dir = tempfile::tempdir().unwrap();
-    let [old, new] = [1, 2].map(|value| parts(&compile(dir.path(), value)).unwrap());
+    let old = parts(&compile(dir.path(), 1)).unwrap();
+    let new = parts(&compile(dir.path(), 2)).unwrap();
     let differing: Vec<_> = old.iter().zip(&new).filter(|(old, new)| old != new).map(|(old, _)| &old.0).collect();
     assert_eq!(differing, [".data"]);
 

@@ -40,7 +40,9 @@ fn entries_replace_other_kinds_and_stay_inside_the_image() {
 
 #[test]
 fn a_layer_loses_its_set_id_bits_and_may_not_climb_out() {
-    let (memory, mut root, mut layer) = (Memory::default(), Dir::default(), Vec::new());
+    let memory = Memory::default();
+    let mut root = Dir::default();
+    let mut layer = Vec::new();
     pack::write(&mut layer, |tar| tar.add(EntryType::Regular, 0o6755, b"su", b"", 3, &b"#!x"[..])).unwrap();
     let mut apply = |layer: &[u8]| apply_layer(&mut root, saved(layer).path(), &memory, &Watch::default());
     apply(&layer).unwrap();
@@ -53,7 +55,8 @@ fn a_layer_loses_its_set_id_bits_and_may_not_climb_out() {
 
 #[test]
 fn a_layer_may_end_with_its_last_byte_but_not_before() {
-    let (memory, whole) = (Memory::default(), tar_of(&[("a", "12")]));
+    let memory = Memory::default();
+    let whole = tar_of(&[("a", "12")]);
     let apply = |length: usize| {
         let mut root = Dir::default();
         apply_layer(&mut root, saved(&whole[..length]).path(), &memory, &Watch::default()).ok().map(|()| root)

@@ -34,7 +34,7 @@ fn compress(codec: Codec, bytes: &[u8]) -> Vec<u8> {
     out
 }
 
-/// A tar of any entries in any order, written as for `fuzz::tree`. `=> NAME` is a hard link, and `!` a device.
+/// Makes a tar of entries in any order, written as for `fuzz::tree`. `=> NAME` is a hard link, and `!` is a device.
 fn tar_of(rows: &[(&str, &str)]) -> Vec<u8> {
     let add = |tar: &mut pack::Tar, name: &str, text: &str| {
         let (kind, target, contents) = match text.split_at_checked(3) {
@@ -52,7 +52,7 @@ fn tar_of(rows: &[(&str, &str)]) -> Vec<u8> {
     out
 }
 
-/// Names and targets that straddle the formats' field widths, and files that straddle a block.
+/// Makes a tree whose names and targets are near the formats' field widths, and whose files are near a block's size.
 fn random_tree(rng: &mut Rng, memory: &Memory, depth: usize) -> Dir {
     let name = |rng: &mut Rng| {
         let stem =

@@ -10,7 +10,7 @@ use crate::derivation::Format;
 use crate::fuzz::{self, run};
 use crate::tree::File;
 
-/// Keeps nothing, and is full after 4 MiB of one file: a mutated size can stand for a terabyte of holes.
+/// A sink that keeps nothing and is full after 4 MiB of one file. A mutated size can describe a terabyte of holes.
 struct SmallDisk;
 
 impl Sink for SmallDisk {
@@ -22,7 +22,8 @@ impl Sink for SmallDisk {
 }
 
 fn tars() -> Vec<Vec<u8>> {
-    let (dir, long) = (tempfile::tempdir().unwrap(), "long/".repeat(30) + "name");
+    let dir = tempfile::tempdir().unwrap();
+    let long = "long/".repeat(30) + "name";
     let rows = [(&long[..], "text"), ("link", &format!("-> {long}")), ("d/.wh.x", ""), ("d/.wh..wh..opq", "")];
     let memory = Memory::default();
     fuzz::to_disk(&fuzz::tree(&rows, &memory), &memory, dir.path());
@@ -34,7 +35,7 @@ fn tars() -> Vec<Vec<u8>> {
     real.into_iter().chain([tar_of(&rows), tar_of(&staged)]).collect()
 }
 
-/// Most mutations would otherwise get no further than a header's checksum.
+/// Recomputes the headers' checksums, which would otherwise reject most mutations.
 fn mend_checksums(tar: &mut [u8]) {
     for block in tar.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
         let mut header = tar::Header::from_byte_slice(block).clone();
@@ -44,8 +45,8 @@ fn mend_checksums(tar: &mut [u8]) {
 }
 
 fn zip() -> Vec<u8> {
-    let (mut zip, options) =
-        (zip::ZipWriter::new(io::Cursor::new(Vec::new())), zip::write::SimpleFileOptions::default());
+    let mut zip = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
+    let options = zip::write::SimpleFileOptions::default();
     zip.add_directory("d", options).unwrap();
     zip.add_symlink("d/link", "a", options).unwrap();
     zip.start_file("d/a", options.large_file(true)).unwrap();
@@ -64,13 +65,16 @@ fn fuzz_archives_and_layers() {
     let tars = tars();
     let mut others: Vec<_> = CODECS.iter().map(|&codec| compress(codec, &tars[2])).collect();
     others.extend([deb(&others[2]), zip(), zip()]);
-    tars[..3].iter().chain(&others).for_each(|sound| _ = unpacked(sound, Unpack::default()).unwrap());
+    for sound in tars[..3].iter().chain(&others) {
+        unpacked(sound, Unpack::default()).unwrap();
+    }
     fuzz::rounds(2000, move |rng| {
         let samples = rng.pick(&[&tars, &tars, &others]);
         let sample = rng.pick(samples);
         let mut bytes = rng.mutate(&sample);
         mend_checksums(&mut bytes);
-        let (file, watch) = (saved(&bytes), Watch::default());
+        let file = saved(&bytes);
+        let watch = Watch::default();
         let format = if sample.starts_with(b"artifact") { Format::TheRock } else { Format::Auto };
         _ = unpack(file.path(), &Unpack { strip: rng.below(2), format }, &SmallDisk, &watch);
         _ = apply_layer(&mut Dir::default(), file.path(), &SmallDisk, &watch);

@@ -13,8 +13,10 @@ const THEROCK: Unpack = Unpack { strip: 0, format: Format::TheRock };
 #[test]
 fn random_archives_unpack_as_with_gnu_tar() {
     fuzz::rounds(60, |rng| {
-        let (dir, memory) = (tempfile::tempdir().unwrap(), Memory::default());
-        let (dir, top) = (dir.path(), dir.path().join("in/top"));
+        let temporary = tempfile::tempdir().unwrap();
+        let dir = temporary.path();
+        let top = dir.join("in/top");
+        let memory = Memory::default();
         let original = random_tree(rng, &memory, 3);
         fuzz::to_disk(&original, &memory, &top);
         for (number, (path, _)) in Node::from(original).files().iter().enumerate().filter(|_| rng.one_in(3)) {
@@ -22,7 +24,9 @@ fn random_archives_unpack_as_with_gnu_tar() {
         }
         if rng.one_in(3) {
             let holed = fs::File::create(top.join("holed")).unwrap();
-            (0..rng.below(30) as u64).for_each(|part| holed.write_all_at(&rng.bytes(9), part * 20_000).unwrap());
+            for part in 0..rng.below(30) as u64 {
+                holed.write_all_at(&rng.bytes(9), part * 20_000).unwrap();
+            }
             holed.set_len(rng.pick(&[590_000, 1_200_000])).unwrap();
         }
 
@@ -35,7 +39,8 @@ fn random_archives_unpack_as_with_gnu_tar() {
 
         let mut bytes = fs::read(dir.join("a.tar")).unwrap();
         if !rng.one_in(4) {
-            let (codec, (first, second)) = (rng.pick(&CODECS), bytes.split_at(rng.below(bytes.len())));
+            let codec = rng.pick(&CODECS);
+            let (first, second) = bytes.split_at(rng.below(bytes.len()));
             bytes = [compress(codec, first), compress(codec, second)].concat();
         }
         let ours = unpacked(&bytes, Unpack { strip, ..Unpack::default() }).unwrap();
@@ -62,7 +67,8 @@ fn an_archive_cut_anywhere_before_its_end_mark_is_an_error() {
 #[test]
 fn joined_archives_give_all_their_files_and_padding_is_passed_over() {
     for codec in [Codec::Gzip, Codec::Bzip2, Codec::Xz] {
-        let [first, second] = [("a", "1"), ("b", "2")].map(|row| compress(codec, &tar_of(&[row])));
+        let first = compress(codec, &tar_of(&[("a", "1")]));
+        let second = compress(codec, &tar_of(&[("b", "2")]));
         let ours = unpacked(&[first, vec![0; 8], second, vec![0; 999]].concat(), Unpack::default()).unwrap();
         assert_eq!(ours, tree(&[("a", "1"), ("b", "2")], &Memory::default()), "{codec}");
     }
@@ -123,7 +129,8 @@ fn what_is_not_an_archive_is_named() {
 
 #[test]
 fn a_stopped_watch_ends_the_work() {
-    let (file, watch) = (saved(&compress(Codec::Zstd, &tar_of(&[("a", "1")]))), Watch::default());
+    let file = saved(&compress(Codec::Zstd, &tar_of(&[("a", "1")])));
+    let watch = Watch::default();
     watch.stop();
     let result = crate::archive::unpack(file.path(), &Unpack::default(), &Memory::default(), &watch);
     assert!(matches!(result, Err(Error::Interrupted(_))));

@@ -7,8 +7,10 @@ use crate::fuzz::{self, run};
 #[test]
 fn gnu_tar_reads_random_trees_back() {
     fuzz::rounds(40, |rng| {
-        let (dir, memory) = (tempfile::tempdir().unwrap(), Memory::default());
-        let (original, mut bytes) = (random_tree(rng, &memory, 3), Vec::new());
+        let dir = tempfile::tempdir().unwrap();
+        let memory = Memory::default();
+        let original = random_tree(rng, &memory, 3);
+        let mut bytes = Vec::new();
         pack::tar(&original, &memory, Codec::Gzip, &mut bytes).unwrap();
         run(dir.path(), "tar", &["-xzf".as_ref(), saved(&bytes).path().as_os_str()]);
         assert_eq!(fuzz::from_disk(dir.path(), &memory), original);
@@ -30,6 +32,6 @@ fn a_nar_has_the_hash_that_nix_gives() {
     let tree = fuzz::tree(&[("bin/x", "#!x"), ("empty", "/"), ("link", "-> bin/x"), ("text", "12345678")], &memory);
     let mut out = pack::Measured::new(std::io::sink());
     nar::write(&tree.into(), &memory, &mut out).unwrap();
-    // From `nix hash path --base16`, version 2.26.
+    // The hash is from `nix hash path --base16`, version 2.26.
     assert_eq!(out.sha256(), "070c9f419c29a95a941d564a5432772c0a4ce31b6280e401508039f6a1360e8c");
 }

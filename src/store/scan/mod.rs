@@ -17,15 +17,15 @@ use crate::limit;
 use crate::tree::{Dir, File, Hash, Name, Node, Target};
 use crate::watch::Watch;
 
-/// What differs between reading a stored object, a build's output and a user's checkout.
+/// The rules that differ between reading a stored object, a build's output and a user's checkout.
 pub(super) trait Policy: Sync {
-    /// What a directory passes down to its entries.
+    /// The state that a directory passes down to its entries.
     type Scope: Send + Sync + Default;
 
-    /// Whether a directory goes too when all its entries are left out.
+    /// If this is set, a directory is left out when all of its entries are.
     const PRUNES: bool = false;
 
-    /// Called before a directory is listed.
+    /// Runs before a directory is listed.
     fn open(&self, _dir: &Path) -> Result<()> {
         Ok(())
     }
@@ -70,13 +70,14 @@ struct Visited<Scope> {
     dirs: Vec<Name>,
 }
 
-/// Level by level, since recursion through a thread pool takes more stack than the deepest tree leaves.
+/// Scans one level at a time. Recursion through a thread pool would overflow the stack on the deepest trees.
 pub(super) fn scan<P: Policy>(path: &Path, policy: &P, watch: &Watch) -> Result<Node> {
     let scan = Scan { policy, watch, entries: AtomicU64::new(0) };
     if At::whole(path).stat()?.kind != Kind::Dir {
         return scan.leaf(At::whole(path));
     }
-    let (mut levels, mut level) = (Vec::new(), vec![scan.visit(path.into(), &P::Scope::default(), 1)?]);
+    let mut levels = Vec::new();
+    let mut level = vec![scan.visit(path.into(), &P::Scope::default(), 1)?];
     while !level.is_empty() {
         let pending: Vec<_> = level.iter().flat_map(|above| above.dirs.iter().map(move |name| (above, name))).collect();
         let depth = levels.len() as u64 + 2;
@@ -85,7 +86,7 @@ pub(super) fn scan<P: Policy>(path: &Path, policy: &P, watch: &Watch) -> Result<
         let below = below.collect::<Result<_>>()?;
         levels.push(std::mem::replace(&mut level, below));
     }
-    // Each level's trees, in the order in which the level above named them. `None` is pruned.
+    // `trees` has one level's trees, in the order in which the level above named them. A pruned tree is `None`.
     let mut trees = Vec::<Option<Dir>>::new();
     for level in levels.into_iter().rev() {
         let mut below = std::mem::take(&mut trees).into_iter();
@@ -115,7 +116,7 @@ impl<P: Policy> Scan<'_, P> {
         }
     }
 
-    /// `depth` is that of its entries.
+    /// Lists one directory. `depth` is the depth of its entries.
     fn visit(&self, path: PathBuf, above: &P::Scope, depth: u64) -> Result<Visited<P::Scope>> {
         self.watch.check()?;
         self.policy.open(&path)?;
@@ -128,7 +129,7 @@ impl<P: Policy> Scan<'_, P> {
             let (dirs, leaves): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.kind == Kind::Dir);
             let leaves = leaves.par_iter().map(|entry| Ok((name(entry)?, self.leaf(folder.at(&entry.name))?)));
             let mut leaves = leaves.collect::<Result<Vec<_>>>()?;
-            // Here it is done on all cores.
+            // Sorting here spreads that work over all cores.
             leaves.sort_unstable_by(|a, b| a.0.cmp(&b.0));
             let dirs = dirs.iter().map(name).collect::<std::result::Result<_, _>>()?;
             Ok(Visited { path: path.clone(), scope, was_empty, leaves, dirs })
@@ -136,7 +137,7 @@ impl<P: Policy> Scan<'_, P> {
     }
 }
 
-/// All that is at `path`, with every byte read.
+/// Lists everything at `path`, and reads every byte.
 pub fn exactly(path: &Path, watch: &Watch) -> Result<Node> {
     struct Exactly;
     impl Policy for Exactly {
@@ -147,7 +148,8 @@ pub fn exactly(path: &Path, watch: &Watch) -> Result<Node> {
 
 type Prepare<'a> = &'a (dyn Fn(At, &Stat) -> io::Result<()> + Sync);
 
-/// The same, while giving each file a stored file's mode and time. `prepare` sees each file once it is readable.
+/// Scans like [`exactly`], and gives each file a stored file's mode and time. `prepare` runs on each file once it is
+/// readable.
 pub fn sealing(path: &Path, watch: &Watch, prepare: Prepare) -> Result<Node> {
     struct Sealing<'a>(Prepare<'a>);
     impl Policy for Sealing<'_> {

@@ -1,6 +1,6 @@
-//! The hashes that an earlier scan found, by what `lstat` said of each file.
+//! The stat cache: the hashes that an earlier scan found, keyed by each file's `lstat` fields.
 //!
-//! The file is sorted rows of one length and then their checksum, so it is searched as it was read, with no decoding.
+//! The cache file has sorted rows of one length and then a checksum, so it can be searched with no decoding.
 
 use std::io;
 use std::path::Path;
@@ -16,7 +16,7 @@ use crate::tree::Hash;
 /// A file changed more recently than this could change again within one tick of a coarse clock, unseen.
 const SETTLING_MILLIS: i64 = 2000;
 
-/// Inode, size, and the times of change. Nobody can set `ctime`, so an edit that restores the others still shows.
+/// A file's inode, size, `mtime` and `ctime`. Nobody can set `ctime`, so an edit that restores the others still shows.
 type Stamp = [u8; 32];
 /// A stamp and a hash.
 type Row = [[u8; 32]; 2];
@@ -61,9 +61,12 @@ impl Stamps {
         }
     }
 
-    /// The file's new contents, unless nothing was learned.
+    /// Returns the cache file's new contents, or `None` if no hash was added.
     pub fn updated(mut self) -> Option<Vec<u8>> {
-        let mut rows = Some(std::mem::take(self.learned.get_mut())).filter(|rows| !rows.is_empty())?;
+        let mut rows = std::mem::take(self.learned.get_mut());
+        if rows.is_empty() {
+            return None;
+        }
         rows.extend(self.rows().iter().zip(&self.confirmed).filter(|(_, seen)| seen.load(Relaxed)).map(|(row, _)| row));
         rows.sort();
         Some(disk::with_checksum(rows.into_flattened().into_flattened()))
