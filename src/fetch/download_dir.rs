@@ -1,7 +1,8 @@
-//! A directory under the store's `downloads/`, for work that outlives a run: half a file, apt's lists, git's objects.
+//! A directory under the store's `downloads/`, for state that outlives a run: partial files, package indexes and git
+//! objects.
 //!
-//! Each is only a cache. It is in use while its directory is locked, and its time is that of its last use; `gc` may
-//! take any that it can lock.
+//! Each directory is only a cache. A process locks it while using it, and its modification time records the last use.
+//! `gc` may delete any directory that it can lock.
 
 use std::fs::TryLockError;
 use std::io::ErrorKind;
@@ -19,13 +20,17 @@ use crate::watch::{TICK, Watch};
 pub struct DownloadDir(fs::File);
 
 impl DownloadDir {
-    /// Waits until nobody else has it. `key` is hashed, so it may hold credentials.
-    pub fn take(store: &Store, kind: &str, key: &str, watch: &Watch) -> Result<Self> {
-        let path = Self::place(store, kind, key);
+    /// Creates the directory and waits for its lock. `key` is hashed, so it may hold credentials.
+    pub fn lock(store: &Store, kind: &str, key: &str, watch: &Watch) -> Result<Self> {
+        let path = Self::path_for(store, kind, key);
         fs::create_dir_all(store.downloads_dir())?;
         loop {
             watch.check()?;
-            fs::create_dir(&path).or_else(|it| if it.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(it) })?;
+            if let Err(error) = fs::create_dir(&path)
+                && error.kind() != ErrorKind::AlreadyExists
+            {
+                return Err(error.into());
+            }
             let dir = match fs::File::open(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 opened => opened?,
@@ -37,7 +42,7 @@ impl DownloadDir {
                 watch.say("waiting for another download from the same place");
                 watch.sleep(TICK)?;
             }
-            // Its last holder may have taken it away.
+            // The previous holder of the lock may have deleted the directory.
             let locked = dir.metadata()?.ino();
             if path.metadata().is_ok_and(|there| there.ino() == locked) {
                 dir.file().set_modified(SystemTime::now())?;
@@ -46,8 +51,8 @@ impl DownloadDir {
         }
     }
 
-    /// For a look that makes nothing and waits for nobody.
-    pub fn place(store: &Store, kind: &str, key: &str) -> PathBuf {
+    /// Returns the directory's path without creating or locking it.
+    pub fn path_for(store: &Store, kind: &str, key: &str) -> PathBuf {
         store.downloads_dir().join(format!("{kind}-{}", Hash::of(key.as_bytes()).short()))
     }
 
@@ -56,13 +61,16 @@ impl DownloadDir {
     }
 
     pub fn clear(&self) -> Result<()> {
-        Ok(fs::read_dir(self.path())?.try_for_each(|entry| remove_tree(&entry?.path()))?)
+        for entry in fs::read_dir(self.path())? {
+            remove_tree(&entry?.path())?;
+        }
+        Ok(())
     }
 }
 
 impl Drop for DownloadDir {
     fn drop(&mut self) {
-        // This fails unless it is empty.
+        // Only an empty directory is removed. For any other, this call fails.
         _ = std::fs::remove_dir(self.path());
     }
 }

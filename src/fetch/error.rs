@@ -18,12 +18,12 @@ pub enum Error {
     Mismatch(Box<Mismatch>),
     #[error("{0}: not tried, because drv is offline")]
     Offline(String),
-    /// One place's failure, in its own words or in those of the program that tried it.
+    /// One place failed. `why` comes from the server, or from the program that contacted it.
     #[error("{place}: {why}")]
     Miss { place: String, why: String, hint: Option<String> },
     #[error("{}", list(misses))]
     Nowhere { misses: Vec<Error>, hint: Option<String> },
-    /// What no other place could mend.
+    /// The request itself is wrong, so no other place is tried.
     #[error("{why}")]
     Refused { why: String, hint: String },
     #[error("{part}: {cause}")]
@@ -47,7 +47,7 @@ pub enum Error {
 #[derive(Debug, thiserror::Error)]
 pub struct Mismatch {
     pub place: String,
-    /// An algorithm's name, the pin's digest and the one that came.
+    /// Each item holds an algorithm's name, the expected digest and the actual digest.
     pub digests: Vec<(&'static str, String, String)>,
     pub size: u64,
     pub media_type: Option<String>,
@@ -81,10 +81,13 @@ fn list(misses: &[Error]) -> String {
     match misses {
         [] => "there is no place to get it from".into(),
         [only] => only.to_string(),
-        _ => misses.iter().fold("every place failed".into(), |mut text, miss| {
-            _ = write!(text, "\n  {}", miss.to_string().replace('\n', "\n  "));
+        _ => {
+            let mut text = String::from("every place failed");
+            for miss in misses {
+                _ = write!(text, "\n  {}", miss.to_string().replace('\n', "\n  "));
+            }
             text
-        }),
+        }
     }
 }
 
@@ -102,13 +105,9 @@ impl Error {
             Self::Offline(_) => Some("put a copy in a folder and name that with `--mirror DIR`, or go online".into()),
             Self::Miss { hint, .. } => hint.clone(),
             Self::Nowhere { misses, hint } => hint.clone().or_else(|| {
-                // Mirrors come first, and what upstream said matters more.
-                misses
-                    .iter()
-                    .rfind(|miss| miss.is_mismatch())
-                    .into_iter()
-                    .chain(misses.iter().rev())
-                    .find_map(Self::hint)
+                // A mismatch explains the most. Otherwise prefer the last failure, since upstream follows the mirrors.
+                let mismatch = misses.iter().rfind(|miss| miss.is_mismatch());
+                mismatch.and_then(Self::hint).or_else(|| misses.iter().rev().find_map(Self::hint))
             }),
             Self::Refused { hint, .. } => Some(hint.clone()),
             Self::Within { cause, .. } => cause.hint(),
@@ -118,7 +117,7 @@ impl Error {
         }
     }
 
-    /// Whether some place answered with other bytes.
+    /// Whether some place sent bytes that do not match the pin.
     pub fn is_mismatch(&self) -> bool {
         match self {
             Self::Nowhere { misses, .. } => misses.iter().any(Self::is_mismatch),
@@ -134,7 +133,7 @@ impl Error {
         Self::Refused { why: why.to_string(), hint: hint.to_string() }
     }
 
-    /// Names the innermost part that failed.
+    /// Adds the name of the part that failed, unless the error already names an inner part.
     pub(super) fn within(self, part: String) -> Self {
         if matches!(self, Self::Within { .. } | Self::Interrupted(_)) {
             self
@@ -143,7 +142,7 @@ impl Error {
         }
     }
 
-    /// Gives a place's failure, or that of all places, the hint of a caller who knows better.
+    /// Replaces the hint of a `Miss` or a `Nowhere`. Other errors keep their own hints.
     pub(super) fn with_hint(mut self, better: impl ToString) -> Self {
         if let Self::Miss { hint, .. } | Self::Nowhere { hint, .. } = &mut self {
             *hint = Some(better.to_string());
@@ -157,7 +156,8 @@ impl Error {
 pub struct Misses(Vec<Error>);
 
 impl Misses {
-    /// `None` if another place may do better. A full disk or an interruption ends the search.
+    /// Records a failure and returns `None` if another place may succeed. A fatal error, such as a full disk or an
+    /// interruption, is returned and ends the search.
     pub fn note<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             Ok(found) => return Ok(Some(found)),
@@ -170,7 +170,7 @@ impl Misses {
         Ok(None)
     }
 
-    /// Wrong bytes at one place deserve a word even when another has the right ones.
+    /// The places that sent wrong bytes. The user is warned of them even when another place succeeds.
     pub fn mismatches(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|miss| if let Error::Mismatch(it) = miss { Some(&*it.place) } else { None })
     }

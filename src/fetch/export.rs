@@ -20,7 +20,8 @@ use crate::tree::{Node, Source};
 use crate::watch::Watch;
 
 impl Fetcher<'_> {
-    /// `object` is what `action` gave. No tree can prove a commit or an image, so those are fetched again if need be.
+    /// Exports `object`, the result of `action`. A tree cannot be checked against a commit id or an image digest, so
+    /// commits and images are exported in their original form, and are downloaded again if necessary.
     pub fn export(&self, action: &Action, object: &Object, dir: &Path, watch: &Watch) -> Result<()> {
         let tree = self.store.listing(&object.hash)?;
         let contents = Contents::of(object, &tree);
@@ -38,7 +39,7 @@ impl Fetcher<'_> {
     }
 }
 
-/// Writes beside, then renames, so that a mirror never has half a file under a whole one's name.
+/// Writes a temporary file and renames it, so that a mirror never serves a partial file.
 pub fn write(dir: &Path, name: &str, produce: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<()> {
     let path = dir.join(name);
     let parent = path.parent().unwrap_or(dir);

@@ -9,10 +9,10 @@ use crate::store::Staged;
 use crate::tree::{Hash, Node};
 use crate::watch::Watch;
 
-const LOCK_ROT: &str = "the archive may have dropped this version: name a cache or a mirror that still has it, or run \
+const STALE_LOCK_HINT: &str = "the archive may have dropped this version: name a cache or a mirror that still has it, or run \
                         `drv lock` to move to today's";
 
-/// Where a mirror that drv wrote keeps the tree with this hash, as a tar with no top directory.
+/// The path of a tree in an exported mirror. The file is a tar with no top directory.
 pub fn tree_path(tree_hash: &Hash) -> String {
     format!("tree/{tree_hash}.tar.zst")
 }
@@ -23,16 +23,16 @@ impl Fetcher<'_> {
         let own = download.urls.iter().map(|url| (Ok(Place::of(url)), Some(url)));
         let pooled = download.pool.iter().flat_map(|file| self.pool_places(file, watch)).map(|place| (Ok(place), None));
         let fetched = search(mirrored.chain(own).chain(pooled), watch, |(place, url)| {
-            let arrived = self.get(&place?, Some(pin), watch)?;
-            Ok(Fetched { staged: arrived.stage(self.store)?, url: url.cloned() })
+            let downloaded = self.get(&place?, Some(pin), watch)?;
+            Ok(Fetched { staged: downloaded.stage(self.store)?, url: url.cloned() })
         });
         match &download.pool {
-            Some(_) if !self.options.offline => fetched.map_err(|error| error.with_hint(LOCK_ROT)),
+            Some(_) if !self.options.offline => fetched.map_err(|error| error.with_hint(STALE_LOCK_HINT)),
             _ => fetched,
         }
     }
 
-    pub(super) fn file_is_at_hand(&self, pin: &Pin, download: &Download, watch: &Watch) -> bool {
+    pub(super) fn file_is_available_offline(&self, pin: &Pin, download: &Download, watch: &Watch) -> bool {
         let pooled = download.pool.iter().flat_map(|file| self.configured_places(file));
         download.urls.iter().map(|url| Place::of(url)).chain(pooled).any(|place| place.is_available_offline())
             || self.mirrors.found(self.store, pin, download, watch).any(|found| found.is_ok())
@@ -55,9 +55,9 @@ impl Fetcher<'_> {
     }
 
     fn tree_from(&self, place: &Place, tree_hash: &Hash, unpack: &Unpack, watch: &Watch) -> Result<Staged> {
-        let arrived = self.get(place, None, watch)?;
+        let downloaded = self.get(place, None, watch)?;
         let staging = self.store.staging(watch)?;
-        let tree = match archive::unpack(&arrived.path, unpack, &staging, watch).map_err(Error::from) {
+        let tree = match archive::unpack(&downloaded.path, unpack, &staging, watch).map_err(Error::from) {
             Err(Error::Archive(error)) => {
                 return Err(Error::Miss { place: place.to_string(), why: error.to_string(), hint: error.hint() });
             }
@@ -65,11 +65,11 @@ impl Fetcher<'_> {
         };
         match tree.hash() {
             got if got == *tree_hash => Ok(staging.finish(tree)?),
-            got => Err(arrived.mismatch(place, vec![("tree_hash", tree_hash.to_string(), got.to_string())])),
+            got => Err(downloaded.mismatch(place, vec![("tree_hash", tree_hash.to_string(), got.to_string())])),
         }
     }
 
-    pub(super) fn tree_is_at_hand(&self, tree_hash: &Hash, download: &Download, watch: &Watch) -> bool {
+    pub(super) fn tree_is_available_offline(&self, tree_hash: &Hash, download: &Download, watch: &Watch) -> bool {
         let mirrored = [&tree_path(tree_hash), &download.file_name].map(|path| self.mirrors.named(path, watch));
         mirrored
             .into_iter()

@@ -30,31 +30,32 @@ use mirror::Mirrors;
 
 #[derive(Clone, Default)]
 pub struct Options {
-    /// Only folders and `file:` URLs are read.
+    /// When this is set, only folders and `file:` URLs are read.
     pub offline: bool,
-    /// Folders or URLs.
+    /// Each mirror is a folder or a URL.
     pub mirrors: Vec<String>,
     /// The mirrors of each distribution's archive, such as `debian`.
     pub archives: BTreeMap<String, Vec<String>>,
     /// The snapshot service of each archive, or `off`. The key `*` stands for all.
     pub snapshots: BTreeMap<String, String>,
+    /// How long a transfer may make no progress before it fails.
     pub stall: Option<Duration>,
 }
 
 pub struct Fetched {
     pub staged: Staged,
-    /// The recipe's URL that met the pin, unless a mirror did.
+    /// The recipe's URL that matched the pin. It is `None` if a mirror supplied the file.
     pub url: Option<String>,
 }
 
-/// Costs nothing until it is used.
+/// Runs downloads. Creating a `Fetcher` does no I/O.
 pub struct Fetcher<'a> {
     store: &'a Store,
     options: Options,
     client: http::Client,
     mirrors: Mirrors,
     apt: debian::Apt,
-    /// The mirrors that did not answer. One that is down must not cost each of a hundred downloads its retries.
+    /// The mirrors that did not answer. Later downloads skip them, so that only the first one waits for the retries.
     down: Mutex<HashSet<String>>,
 }
 
@@ -69,7 +70,7 @@ impl<'a> Fetcher<'a> {
         self.fetch_with(action, &self.mirrors, watch)
     }
 
-    /// Tries upstream alone, to learn whether a changed URL still meets the pin.
+    /// Tries upstream alone, to learn whether a changed URL still matches the pin.
     pub fn fetch_from_urls(&self, action: &Action, watch: &Watch) -> Result<Fetched> {
         self.fetch_with(action, &Mirrors::default(), watch)
     }
@@ -87,27 +88,28 @@ impl<'a> Fetcher<'a> {
     /// Whether [`Fetcher::fetch`] has something to try with no network.
     pub fn is_available_offline(&self, action: &Action, watch: &Watch) -> bool {
         match action {
-            Action::Fetch { pin, download } => self.file_is_at_hand(pin, download, watch),
-            Action::FetchTree { tree_hash, download, .. } => self.tree_is_at_hand(tree_hash, download, watch),
-            Action::Git(git) => self.git_is_at_hand(git, watch),
-            Action::Image(image) => self.image_is_at_hand(image, watch),
+            Action::Fetch { pin, download } => self.file_is_available_offline(pin, download, watch),
+            Action::FetchTree { tree_hash, download, .. } => self.tree_is_available_offline(tree_hash, download, watch),
+            Action::Git(git) => self.git_is_available_offline(git, watch),
+            Action::Image(image) => self.image_is_available_offline(image, watch),
             _ => false,
         }
     }
 
-    /// Whatever `url` holds, and the pin that it meets.
+    /// Downloads `url` without a pin, and returns the file with its hash.
     pub fn unpinned(&self, url: &str, watch: &Watch) -> Result<(Staged, Pin)> {
-        let arrived = self.get(&place::Place::of(url), None, watch)?;
-        let pin = arrived.pin;
-        Ok((arrived.stage(self.store)?, pin))
+        let downloaded = self.get(&place::Place::of(url), None, watch)?;
+        let pin = downloaded.pin;
+        Ok((downloaded.stage(self.store)?, pin))
     }
 
-    fn patience(&self) -> RetryPolicy {
-        let usual = RetryPolicy::default();
-        RetryPolicy { stall: self.options.stall.unwrap_or(usual.stall), ..usual }
+    fn retry_policy(&self) -> RetryPolicy {
+        let default = RetryPolicy::default();
+        RetryPolicy { stall: self.options.stall.unwrap_or(default.stall), ..default }
     }
 }
 
+/// Waits for a thread, and passes on its panic.
 fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -8,8 +8,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use super::error::Misses;
-use super::receive::{Arrived, Receiver, pieces};
-use super::transfer::Wanted;
+use super::receive::{Downloaded, Receiver, chunks};
+use super::transfer::Expected;
 use super::{Error, Fetcher, Result, debian};
 use crate::derivation::Pin;
 use crate::http::{Cause, redact};
@@ -23,7 +23,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'
 pub enum Place {
     Path(PathBuf),
     Url(String),
-    /// A file of a server that holds many, and that is asked no more once it fails to answer.
+    /// A file on a mirror. Once the mirror fails to answer, it is skipped for the rest of the run.
     Mirrored {
         server: String,
         path: String,
@@ -62,13 +62,13 @@ pub fn folder_of(mirror: &str) -> Option<PathBuf> {
     local_path(mirror).or_else(|| (!mirror.contains("://")).then(|| mirror.into()))
 }
 
-/// A token in the server's query stays at the end.
+/// Appends `path` to the server's URL. A query, which may hold a token, stays at the end.
 fn join(server: &str, path: &str) -> String {
     let (base, query) = server.split_at(server.find('?').unwrap_or(server.len()));
     format!("{}/{}{query}", base.trim_end_matches('/'), utf8_percent_encode(path, ESCAPED))
 }
 
-/// apt takes a path as its index spells it.
+/// apt expects the path unescaped, as the index gives it.
 fn apt_url(server: &str, path: &str) -> String {
     format!("{}/{path}", server.trim_end_matches('/'))
 }
@@ -84,7 +84,7 @@ impl fmt::Display for Place {
     }
 }
 
-/// The first success of `attempt`, or every place's failure.
+/// Tries each place in order. Returns the first success, or an error that lists every failure.
 pub fn search<P, T>(
     places: impl IntoIterator<Item = P>,
     watch: &Watch,
@@ -93,9 +93,9 @@ pub fn search<P, T>(
     let mut misses = Misses::default();
     for place in places {
         if let Some(found) = misses.note(attempt(place))? {
-            misses
-                .mismatches()
-                .for_each(|place| watch.warn(format!("{place} does not match the pin; another place did")));
+            for place in misses.mismatches() {
+                watch.warn(format!("{place} does not match the pin; another place did"));
+            }
             return Ok(found);
         }
     }
@@ -103,51 +103,51 @@ pub fn search<P, T>(
 }
 
 impl Fetcher<'_> {
-    /// Brings the file to the store's disk, if it meets the pin.
-    pub(super) fn get(&self, place: &Place, pin: Option<&Pin>, watch: &Watch) -> Result<Arrived> {
-        let ask = |request| Ok(self.client.send(&request, watch)?);
-        let wanted = Wanted { pin, size: None, limit: &limit::DOWNLOAD_SIZE };
+    /// Downloads or copies the file to the store's file system, and checks it against the pin.
+    pub(super) fn get(&self, place: &Place, pin: Option<&Pin>, watch: &Watch) -> Result<Downloaded> {
+        let send = |request| Ok(self.client.send(&request, watch)?);
+        let expected = Expected { pin, size: None, limit: &limit::DOWNLOAD_SIZE };
         match place {
-            Place::Path(path) => self.copy(path, pin, watch)?.meeting(pin, place),
+            Place::Path(path) => self.copy(path, pin, watch)?.check_pin(pin, place),
             _ if self.options.offline => Err(Error::Offline(place.to_string())),
-            Place::Url(url) => self.download(url, wanted, &ask, watch),
+            Place::Url(url) => self.download(url, expected, &send, watch),
             Place::Mirrored { server, .. } | Place::Apt { server, .. } if self.down.lock().contains(server) => {
                 Err(Error::miss(place, "not tried, because the server failed earlier"))
             }
             Place::Apt { server, path } => {
                 let outcome = self.download_with_apt(&apt_url(server, path), pin, watch);
                 if outcome.as_ref().is_err_and(debian::got_no_answer) {
-                    self.leave_out(server, "apt cannot reach it", watch);
+                    self.mark_down(server, "apt cannot reach it", watch);
                 }
-                outcome?.meeting(pin, place)
+                outcome?.check_pin(pin, place)
             }
             Place::Mirrored { server, path } => {
                 let answered = std::cell::Cell::new(false);
-                let ask = |request| ask(request).inspect(|_| answered.set(true));
-                let outcome = self.download(&join(server, path), wanted, &ask, watch);
+                let send = |request| send(request).inspect(|_| answered.set(true));
+                let outcome = self.download(&join(server, path), expected, &send, watch);
                 if let Err(Error::Http(error)) = &outcome
                     && matches!(error.cause, Cause::Connection(_) | Cause::Stalled(_) | Cause::Tls(_))
                     && !answered.get()
                 {
-                    self.leave_out(server, &error.cause, watch);
+                    self.mark_down(server, &error.cause, watch);
                 }
                 outcome
             }
         }
     }
 
-    fn leave_out(&self, server: &str, why: impl fmt::Display, watch: &Watch) {
+    fn mark_down(&self, server: &str, why: impl fmt::Display, watch: &Watch) {
         if self.down.lock().insert(server.into()) {
             watch.warn(format!("{} is left out of this run: {why}", redact(server)));
         }
     }
 
-    pub(super) fn copy(&self, path: &Path, pin: Option<&Pin>, watch: &Watch) -> Result<Arrived> {
+    pub(super) fn copy(&self, path: &Path, pin: Option<&Pin>, watch: &Watch) -> Result<Downloaded> {
         let unreadable = |error: std::io::Error| match error.kind() {
             ErrorKind::NotFound => Error::miss(path.display(), "no such file"),
             _ => Error::miss(path.display(), error),
         };
-        // Opening a pipe would wait for ever.
+        // Check the type first, because opening a FIFO would block.
         let metadata = path.metadata().map_err(unreadable)?;
         if !metadata.is_file() {
             return Err(Error::miss(path.display(), "not a file").with_hint("a source takes a folder with `path`"));
@@ -157,9 +157,9 @@ impl Fetcher<'_> {
         let scratch = self.store.scratch()?;
         let mut receiver = Receiver::open(&scratch.path().join("bytes"), pin, watch)?;
         watch.begin(0, metadata.len());
-        for piece in pieces(&origin) {
-            receiver.add(&piece.map_err(unreadable)?, watch)?;
+        for chunk in chunks(&origin) {
+            receiver.add(&chunk.map_err(unreadable)?, watch)?;
         }
-        Ok(receiver.finish().kept_by(scratch))
+        Ok(receiver.finish().with_scratch(scratch))
     }
 }

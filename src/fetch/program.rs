@@ -1,4 +1,4 @@
-//! Running `git` and `apt` so that they ask nothing, stop when drv does, and use drv's proxy.
+//! Runs external programs such as `git` so that they never prompt, stop when drv does, and use drv's proxy.
 
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::process::CommandExt;
@@ -12,29 +12,30 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, setsid};
 
 use super::{Error, Result};
-use crate::http::{lend_proxy, redact};
+use crate::http::{pass_proxy_to, redact};
 use crate::limit::show_duration;
 use crate::watch::{TICK, Watch};
 
-/// How many of its last lines a failure shows.
-const LINES: usize = 12;
-const LINE_LENGTH: usize = 1000;
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How many of the last lines of standard error a failure shows.
+const MAX_LINES: usize = 12;
+const MAX_LINE_LENGTH: usize = 1000;
+/// How long to wait for more of standard error after the program has failed.
+const STDERR_GRACE: Duration = Duration::from_secs(2);
 
 pub const STALLED: &str = "stalled for";
 
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env("LC_ALL", "C").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    lend_proxy(&mut command);
-    // With no controlling terminal not even ssh can prompt, and the session is one group to kill.
+    pass_proxy_to(&mut command);
+    // A new session has no controlling terminal, so even ssh cannot prompt. It is also one process group to kill.
     let detach = || Ok(setsid().and_then(|_| nix::sys::prctl::set_pdeathsig(Signal::SIGKILL))?);
     // SAFETY: the closure makes two system calls and allocates nothing.
     unsafe { command.pre_exec(detach) };
     command
 }
 
-/// The standard output of `command`. Its failure is a miss at `place`, in its own words.
+/// Returns the standard output of `command`. A failure becomes a miss at `place` that quotes standard error.
 pub fn run(command: &mut Command, place: &str, watch: &Watch) -> Result<Vec<u8>> {
     stream(command, place, Duration::MAX, watch, |output| {
         let mut bytes = Vec::new();
@@ -43,11 +44,11 @@ pub fn run(command: &mut Command, place: &str, watch: &Watch) -> Result<Vec<u8>>
     })
 }
 
-/// Lets `consume` read the output as it comes. The program is ended once it has reported nothing for `silence`.
+/// Streams standard output to `consume`. The program is killed if standard error stays silent for `stall_timeout`.
 pub fn stream<T: Send>(
     command: &mut Command,
     place: &str,
-    silence: Duration,
+    stall_timeout: Duration,
     watch: &Watch,
     consume: impl FnOnce(&mut BufReader<ChildStdout>) -> Result<T> + Send,
 ) -> Result<T> {
@@ -56,58 +57,58 @@ pub fn stream<T: Send>(
         return Err(io::Error::from(ErrorKind::BrokenPipe).into());
     };
     let (report, reports) = crossbeam_channel::unbounded();
-    // Not scoped: a connection that ssh keeps for later holds this pipe open.
+    // This thread is not scoped, because a persistent ssh connection can hold the pipe open after the program exits.
     thread::spawn(move || relay(errors, &report));
     thread::scope(|scope| {
         let consumer = scope.spawn(move || consume(&mut BufReader::with_capacity(256 << 10, output)));
-        let mut said = Vec::new();
-        let ended = listen(&mut child, &reports, &mut said, place, silence, watch);
+        let mut last_lines = Vec::new();
+        let ended = monitor(&mut child, &reports, &mut last_lines, place, stall_timeout, watch);
         if ended.is_err() {
-            // It may have ended by itself.
+            // The program may have exited already, so an error here is ignored.
             _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
         }
         let status = child.wait()?;
         let consumed = super::joined(consumer);
         ended?;
         match consumed {
-            // A reader that gave up has broken the pipe, and its own reason is the cause.
-            Err(error) if said.is_empty() || !matches!(error, Error::Miss { .. }) => Err(error),
+            // If the consumer failed, it closed the pipe. Its error is the cause, and the program's is a consequence.
+            Err(error) if last_lines.is_empty() || !matches!(error, Error::Miss { .. }) => Err(error),
             _ if status.success() => consumed,
-            _ if said.is_empty() => {
+            _ if last_lines.is_empty() => {
                 Err(Error::miss(place, format!("`{}` ended with {status}", command.get_program().display())))
             }
-            _ => Err(Error::miss(place, said.join("\n  "))),
+            _ => Err(Error::miss(place, last_lines.join("\n  "))),
         }
     })
 }
 
-/// Follows what the program reports until it ends, and keeps the last lines.
-fn listen(
+/// Shows the program's progress until it exits, and keeps the last lines of its standard error.
+fn monitor(
     child: &mut Child,
     reports: &Receiver<Report>,
-    said: &mut Vec<String>,
+    last_lines: &mut Vec<String>,
     place: &str,
-    silence: Duration,
+    stall_timeout: Duration,
     watch: &Watch,
 ) -> Result<()> {
-    let mut heard = Instant::now();
+    let mut last_report = Instant::now();
     loop {
         watch.check()?;
         match reports.recv_timeout(TICK) {
             Ok(Report::Progress(line)) => watch.say(line),
-            Ok(Report::Line(line)) => said.push(line),
+            Ok(Report::Line(line)) => last_lines.push(line),
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
             Err(RecvTimeoutError::Timeout) => match child.try_wait()? {
-                // A failure's last words may still be on their way.
-                Some(status) if status.success() || heard.elapsed() > LAST_WORDS => return Ok(()),
-                None if heard.elapsed() > silence => {
-                    return Err(Error::miss(place, format!("{STALLED} {}", show_duration(silence))));
+                // After a failure, the error message may still be in the pipe.
+                Some(status) if status.success() || last_report.elapsed() > STDERR_GRACE => return Ok(()),
+                None if last_report.elapsed() > stall_timeout => {
+                    return Err(Error::miss(place, format!("{STALLED} {}", show_duration(stall_timeout))));
                 }
                 _ => continue,
             },
         }
-        heard = Instant::now();
-        said.drain(..said.len().saturating_sub(LINES));
+        last_report = Instant::now();
+        last_lines.drain(..last_lines.len().saturating_sub(MAX_LINES));
     }
 }
 
@@ -120,11 +121,13 @@ fn relay(errors: impl Read, report: &Sender<Report>) {
     let mut line = Vec::new();
     for byte in BufReader::new(errors).bytes().map_while(Result::ok).chain([b'\n']) {
         if !matches!(byte, b'\r' | b'\n') {
-            line.extend((line.len() < LINE_LENGTH).then_some(byte));
+            if line.len() < MAX_LINE_LENGTH {
+                line.push(byte);
+            }
             continue;
         }
-        let text = tidy(&std::mem::take(&mut line).to_str_lossy());
-        // A meter overwrites itself after a carriage return, but ssh ends its messages with one too.
+        let text = sanitise(&std::mem::take(&mut line).to_str_lossy());
+        // A progress meter ends its lines with a carriage return. So do ssh's messages, so the text is checked too.
         let is_meter = byte == b'\r' && (text.contains('%') || text.contains(" objects: "));
         if is_meter || text.ends_with("done.") {
             _ = report.send(Report::Progress(text));
@@ -134,8 +137,8 @@ fn relay(errors: impl Read, report: &Sender<Report>) {
     }
 }
 
-/// A server chooses some of these words, and a URL among them may hold a password.
-fn tidy(line: &str) -> String {
+/// Removes control characters, which a server could inject, and the passwords in URLs.
+fn sanitise(line: &str) -> String {
     let words: Vec<_> = line.split_whitespace().map(redact).collect();
     words.join(" ").replace(char::is_control, "")
 }

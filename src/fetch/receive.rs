@@ -1,6 +1,6 @@
 //! Writing a download to the store's disk while it is hashed, so that each byte is read once.
 //!
-//! SHA-2 cannot be split, and is the slowest part. It gets a thread of its own, and so does BLAKE3.
+//! SHA-2 is the slowest part and cannot run in parallel. It gets a thread of its own, and so does BLAKE3.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -19,28 +19,30 @@ use crate::store::{Scratch, Staged, Store};
 use crate::tree::File;
 use crate::watch::Watch;
 
-const PIECE: usize = 256 << 10;
-/// How many pieces a hasher may fall behind.
+const CHUNK_SIZE: usize = 256 << 10;
+/// How many chunks a hasher may fall behind.
 const BACKLOG: usize = 16;
 
 /// A hasher on its own thread.
-struct Lane<H> {
-    pieces: Sender<Bytes>,
+struct HashThread<H> {
+    chunks: Sender<Bytes>,
     thread: JoinHandle<H>,
 }
 
-impl<H: Write + Send + 'static> Lane<H> {
+impl<H: Write + Send + 'static> HashThread<H> {
     fn start(mut hasher: H) -> io::Result<Self> {
-        let (pieces, arrivals) = crossbeam_channel::bounded::<Bytes>(BACKLOG);
+        let (chunks, queue) = crossbeam_channel::bounded::<Bytes>(BACKLOG);
         let thread = thread::Builder::new().spawn(move || {
-            arrivals.iter().for_each(|piece| _ = hasher.write_all(&piece));
+            for chunk in queue {
+                _ = hasher.write_all(&chunk);
+            }
             hasher
         })?;
-        Ok(Self { pieces, thread })
+        Ok(Self { chunks, thread })
     }
 
     fn finish(self) -> H {
-        drop(self.pieces);
+        drop(self.chunks);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
@@ -48,33 +50,33 @@ impl<H: Write + Send + 'static> Lane<H> {
 pub struct Receiver {
     file: fs::File,
     size: u64,
-    sha2: Lane<PinHasher>,
-    blake3: Lane<blake3::Hasher>,
+    sha2: HashThread<PinHasher>,
+    blake3: HashThread<blake3::Hasher>,
 }
 
-/// A whole file on the store's disk.
-pub struct Arrived {
+/// A complete file on the store's file system.
+pub struct Downloaded {
     pub path: PathBuf,
     pub file: File,
     pub pin: Pin,
     pub media_type: Option<String>,
-    /// What keeps `path` there.
+    /// The scratch directory that holds `path`. Dropping it deletes the file.
     _scratch: Option<Scratch>,
 }
 
 impl Receiver {
-    /// Carries on after whatever lies at `path` already.
+    /// Opens `path` for appending, and hashes the bytes that it already holds.
     pub fn open(path: &Path, pin: Option<&Pin>, watch: &Watch) -> Result<Self> {
         let mut receiver = Self {
             file: fs::OpenOptions::new().append(true).create(true).open(path)?,
             size: 0,
-            sha2: Lane::start(pin.map_or_else(PinHasher::sha256, Pin::hasher))?,
-            blake3: Lane::start(blake3::Hasher::new())?,
+            sha2: HashThread::start(pin.map_or_else(PinHasher::sha256, Pin::hasher))?,
+            blake3: HashThread::start(blake3::Hasher::new())?,
         };
         let earlier = fs::File::open(path)?;
-        for piece in pieces(earlier.file()) {
+        for chunk in chunks(earlier.file()) {
             watch.check()?;
-            receiver.hash(&piece?)?;
+            receiver.hash(&chunk?)?;
         }
         Ok(receiver)
     }
@@ -83,25 +85,26 @@ impl Receiver {
         self.size
     }
 
-    fn hash(&mut self, piece: &Bytes) -> Result<()> {
-        self.size += piece.len() as u64;
+    fn hash(&mut self, chunk: &Bytes) -> Result<()> {
+        self.size += chunk.len() as u64;
         limit::DOWNLOAD_SIZE.check(self.size)?;
-        // A lane hangs up only by panicking, which `finish` passes on.
-        _ = (self.sha2.pieces.send(piece.clone()), self.blake3.pieces.send(piece.clone()));
+        // A send fails only if the thread has panicked, and `finish` passes that panic on.
+        _ = self.sha2.chunks.send(chunk.clone());
+        _ = self.blake3.chunks.send(chunk.clone());
         Ok(())
     }
 
-    pub fn add(&mut self, piece: &Bytes, watch: &Watch) -> Result<()> {
+    pub fn add(&mut self, chunk: &Bytes, watch: &Watch) -> Result<()> {
         watch.check()?;
-        self.hash(piece)?;
-        self.file.write_all(piece)?;
-        watch.advance(piece.len() as u64);
+        self.hash(chunk)?;
+        self.file.write_all(chunk)?;
+        watch.advance(chunk.len() as u64);
         Ok(())
     }
 
-    pub fn finish(self) -> Arrived {
+    pub fn finish(self) -> Downloaded {
         let file = File { hash: self.blake3.finish().finalize().into(), size: self.size, executable: false };
-        Arrived {
+        Downloaded {
             path: self.file.path().into(),
             file,
             pin: self.sha2.finish().finish(),
@@ -111,24 +114,24 @@ impl Receiver {
     }
 }
 
-/// A file in pieces, whose memory is used again once the hashers must be done with it: fresh pages cost as much as the
-/// read. It takes the standard library's file, which alone reads into memory that was not cleared first.
-pub fn pieces(file: &std::fs::File) -> impl Iterator<Item = io::Result<Bytes>> {
-    let mut lent = VecDeque::<Bytes>::new();
+/// Reads a file in chunks. A buffer is reused once the hashers are done with it, because allocating fresh pages costs as
+/// much as the read. The argument is a `std::fs::File`, because only that type reads into uninitialised memory.
+pub fn chunks(file: &std::fs::File) -> impl Iterator<Item = io::Result<Bytes>> {
+    let mut in_flight = VecDeque::<Bytes>::new();
     std::iter::from_fn(move || {
-        let returned = if lent.len() > BACKLOG + 1 { lent.pop_front() } else { None };
-        let mut piece = returned.map_or_else(|| Vec::with_capacity(PIECE), Vec::from);
-        piece.clear();
-        match file.take(PIECE as u64).read_to_end(&mut piece) {
+        let reusable = if in_flight.len() > BACKLOG + 1 { in_flight.pop_front() } else { None };
+        let mut chunk = reusable.map_or_else(|| Vec::with_capacity(CHUNK_SIZE), Vec::from);
+        chunk.clear();
+        match file.take(CHUNK_SIZE as u64).read_to_end(&mut chunk) {
             Ok(0) => None,
-            Ok(_) => Some(Ok(lent.push_back_mut(piece.into()).clone())),
+            Ok(_) => Some(Ok(in_flight.push_back_mut(chunk.into()).clone())),
             Err(error) => Some(Err(error)),
         }
     })
 }
 
-impl Arrived {
-    pub fn kept_by(self, scratch: Scratch) -> Self {
+impl Downloaded {
+    pub fn with_scratch(self, scratch: Scratch) -> Self {
         Self { _scratch: Some(scratch), ..self }
     }
 
@@ -136,14 +139,15 @@ impl Arrived {
         Ok(store.adopt_file(&self.path, self.file)?)
     }
 
-    pub fn meeting(self, pin: Option<&Pin>, place: impl ToString) -> Result<Self> {
+    pub fn check_pin(self, pin: Option<&Pin>, place: impl ToString) -> Result<Self> {
         let Some(pin) = pin.filter(|pin| **pin != self.pin) else { return Ok(self) };
         let pairs = pin.digests().zip(self.pin.digests()).filter(|(expected, got)| expected != got);
         Err(self.mismatch(place, pairs.map(|((algorithm, expected), (_, got))| (algorithm, expected, got)).collect()))
     }
 
     pub fn mismatch(&self, place: impl ToString, digests: Vec<(&'static str, String, String)>) -> Error {
-        let (size, media_type) = (self.file.size, self.media_type.clone());
+        let size = self.file.size;
+        let media_type = self.media_type.clone();
         Error::Mismatch(Mismatch { place: place.to_string(), digests, size, media_type }.into())
     }
 }

@@ -5,54 +5,62 @@ use std::path::Path;
 use fs_err as fs;
 
 use super::download_dir::DownloadDir;
-use super::receive::{Arrived, Receiver};
+use super::receive::{Downloaded, Receiver};
 use super::{Error, Fetcher, Result};
 use crate::derivation::Pin;
 use crate::http::{Request, Response, RetryPolicy, redact};
 use crate::limit::Limit;
 use crate::watch::Watch;
 
-/// A retry is free once this much more of the file is there than ever before.
-const HEADWAY: u64 = 1 << 20;
+/// The count of failures is reset each time the file grows this far past its previous largest size.
+const PROGRESS_STEP: u64 = 1 << 20;
 
 /// Sends a request, with whatever credentials its server wants.
-pub type Ask<'a> = &'a dyn Fn(Request) -> Result<Response>;
+pub type SendRequest<'a> = &'a dyn Fn(Request) -> Result<Response>;
 
-/// What is known of a file before it comes.
+/// What is known about a file before it is downloaded.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
+pub struct Expected<'a> {
     pub pin: Option<&'a Pin>,
     pub size: Option<u64>,
     pub limit: &'static Limit,
 }
 
 impl Fetcher<'_> {
-    pub(super) fn download(&self, url: &str, wanted: Wanted, ask: Ask, watch: &Watch) -> Result<Arrived> {
-        let pin = wanted.pin;
-        // Only a pin can tell whether an earlier run's bytes belong to today's file.
+    pub(super) fn download(
+        &self,
+        url: &str,
+        expected: Expected,
+        send: SendRequest,
+        watch: &Watch,
+    ) -> Result<Downloaded> {
+        let pin = expected.pin;
+        // An earlier run's partial file is reused only with a pin, which detects a file that has since changed.
         let key = format!("{url} {}", pin.map(Pin::hex).unwrap_or_default());
-        let shelf = DownloadDir::take(self.store, "part", &key, watch)?;
+        let dir = DownloadDir::lock(self.store, "part", &key, watch)?;
         if pin.is_none() {
-            shelf.clear()?;
+            dir.clear()?;
         }
-        let (path, patience) = (shelf.path().join("bytes"), self.patience());
-        let mut transfer = Transfer { url, wanted, ask, patience, watch, path: &path, joined: false, validator: None };
+        let path = dir.path().join("bytes");
+        let retry_policy = self.retry_policy();
+        let mut transfer =
+            Transfer { url, expected, send, retry_policy, watch, path: &path, resumed: false, validator: None };
         let mut outcome = transfer.complete();
-        if transfer.joined && outcome.as_ref().is_err_and(Error::is_mismatch) {
-            shelf.clear()?;
+        if transfer.resumed && outcome.as_ref().is_err_and(Error::is_mismatch) {
+            dir.clear()?;
             outcome = transfer.complete();
         }
         match outcome {
-            Ok(mut arrived) => {
+            Ok(mut downloaded) => {
                 let scratch = self.store.scratch()?;
-                arrived.path = scratch.path().join("bytes");
-                fs::rename(&path, &arrived.path)?;
-                Ok(arrived.kept_by(scratch))
+                downloaded.path = scratch.path().join("bytes");
+                fs::rename(&path, &downloaded.path)?;
+                Ok(downloaded.with_scratch(scratch))
             }
             Err(error) => {
-                let may_go_on = matches!(error, Error::Http(_) | Error::Miss { .. } | Error::Interrupted(_));
-                if !(may_go_on && pin.is_some() && path.metadata().is_ok_and(|part| part.len() > 0)) {
-                    shelf.clear()?;
+                let can_resume = matches!(error, Error::Http(_) | Error::Miss { .. } | Error::Interrupted(_));
+                if !(can_resume && pin.is_some() && path.metadata().is_ok_and(|part| part.len() > 0)) {
+                    dir.clear()?;
                 }
                 Err(error)
             }
@@ -62,94 +70,97 @@ impl Fetcher<'_> {
 
 struct Transfer<'a> {
     url: &'a str,
-    wanted: Wanted<'a>,
-    ask: Ask<'a>,
-    patience: RetryPolicy,
+    expected: Expected<'a>,
+    send: SendRequest<'a>,
+    retry_policy: RetryPolicy,
     watch: &'a Watch,
     path: &'a Path,
     /// Whether the bytes on disk came from more than one reply.
-    joined: bool,
-    /// What the first reply gave for `If-Range`.
+    resumed: bool,
+    /// The first reply's `ETag` or `Last-Modified`, which is sent as `If-Range`.
     validator: Option<String>,
 }
 
 impl Transfer<'_> {
-    fn complete(&mut self) -> Result<Arrived> {
-        let mut receiver = Receiver::open(self.path, self.wanted.pin, self.watch)?;
-        let (mut failures, mut furthest) = (0, receiver.size());
+    fn complete(&mut self) -> Result<Downloaded> {
+        let mut receiver = Receiver::open(self.path, self.expected.pin, self.watch)?;
+        let mut failures = 0;
+        let mut furthest = receiver.size();
         loop {
             let mut response = self.reply(&mut receiver)?;
-            let (start, total) = (receiver.size(), response.part().and_then(|part| part.whole).unwrap_or(0));
-            self.admit(total)?;
+            let start = receiver.size();
+            let total = response.part().and_then(|part| part.whole).unwrap_or(0);
+            self.check_size(total)?;
             self.watch.begin(start, total);
-            let broken = match self.receive(&mut response, &mut receiver) {
+            let failure = match self.receive(&mut response, &mut receiver) {
                 Ok(()) if receiver.size() >= total => {
-                    let mut arrived = receiver.finish();
-                    arrived.media_type = media_type(&response);
-                    return arrived.meeting(self.wanted.pin, redact(self.url));
+                    let mut downloaded = receiver.finish();
+                    downloaded.media_type = media_type(&response);
+                    return downloaded.check_pin(self.expected.pin, redact(self.url));
                 }
-                // A server may answer with less than the range that was asked for, as often as it likes.
-                Ok(()) if self.joined && receiver.size() > start => continue,
+                // A server may send less than the requested range any number of times. That is not a failure.
+                Ok(()) if self.resumed && receiver.size() > start => continue,
                 Ok(()) => self.miss("the server sends only part of the file"),
                 Err(Error::Http(error)) if error.cause.is_transient() => error.into(),
                 Err(error) => return Err(error),
             };
-            if receiver.size() >= furthest + HEADWAY {
-                (failures, furthest) = (0, receiver.size());
+            if receiver.size() >= furthest + PROGRESS_STEP {
+                failures = 0;
+                furthest = receiver.size();
             }
             failures += 1;
-            self.watch.sleep(self.patience.pause(failures, None).ok_or(broken)?)?;
+            self.watch.sleep(self.retry_policy.pause(failures, None).ok_or(failure)?)?;
         }
     }
 
     fn receive(&self, response: &mut Response, receiver: &mut Receiver) -> Result<()> {
         while let Some(piece) = response.piece()? {
-            self.admit(receiver.size() + piece.len() as u64)?;
+            self.check_size(receiver.size() + piece.len() as u64)?;
             receiver.add(&piece, self.watch)?;
         }
         Ok(())
     }
 
-    fn admit(&self, size: u64) -> Result<()> {
-        match self.wanted.size {
+    fn check_size(&self, size: u64) -> Result<()> {
+        match self.expected.size {
             Some(stated) if size > stated => {
                 Err(self.miss(format!("does not match the pin: it has over {stated} bytes")))
             }
-            _ => Ok(self.wanted.limit.check(size)?),
+            _ => Ok(self.expected.limit.check(size)?),
         }
     }
 
-    /// A reply whose body goes after what `receiver` then holds.
+    /// Requests the rest of the file. If the server cannot resume, this empties `receiver` and requests the whole file.
     fn reply(&mut self, receiver: &mut Receiver) -> Result<Response> {
-        let whole = Request::get(self.url).patience(self.patience);
+        let whole = Request::get(self.url).retry_policy(self.retry_policy);
         let mut answered = None;
-        if receiver.size() > 0 && (self.wanted.pin.is_some() || self.validator.is_some()) {
+        if receiver.size() > 0 && (self.expected.pin.is_some() || self.validator.is_some()) {
             let mut rest = whole.clone().header("range", format!("bytes={}-", receiver.size()));
             if let Some(validator) = &self.validator {
                 rest = rest.header("if-range", validator);
             }
-            let response = (self.ask)(rest)?;
-            // Not every server that knows `Range` knows `If-Range`.
+            let response = (self.send)(rest)?;
+            // Some servers support `Range` and ignore `If-Range`, so the validator is compared here too.
             let has_changed = self.validator.as_deref().zip(version(&response)).is_some_and(|(old, new)| old != new);
             match response.status() {
                 206 if starts_at(&response, receiver.size()) && !has_changed => {
-                    self.joined = true;
+                    self.resumed = true;
                     return Ok(response);
                 }
                 206 | 400 | 412 | 416 | 501 => {}
                 _ => answered = Some(response),
             }
         }
-        let response = answered.map_or_else(|| (self.ask)(whole), Ok)?.success()?;
+        let response = answered.map_or_else(|| (self.send)(whole), Ok)?.success()?;
         if response.status() == 206 && !starts_at(&response, 0) {
             return Err(self.miss("the server sends a part of the file that was not asked for"));
         }
         if receiver.size() > 0 {
             fs::remove_file(self.path)?;
-            *receiver = Receiver::open(self.path, self.wanted.pin, self.watch)?;
+            *receiver = Receiver::open(self.path, self.expected.pin, self.watch)?;
         }
         self.validator = version(&response).filter(|_| has_strong_version(&response)).map(String::from);
-        self.joined = false;
+        self.resumed = false;
         Ok(response)
     }
 
@@ -158,17 +169,17 @@ impl Transfer<'_> {
     }
 }
 
-/// A part of a file of unknown length is of no use, since nothing says whether it is the last.
+/// Whether the reply starts at `offset`. It must also state the file's length, or drv cannot tell when it is complete.
 fn starts_at(response: &Response, offset: u64) -> bool {
     response.part().is_some_and(|part| part.offset == offset && part.whole.is_some())
 }
 
-/// A date stands for the file only in the absence of any tag.
+/// Returns the reply's validator: its `ETag` if it has one, and otherwise its `Last-Modified`.
 fn version(response: &Response) -> Option<&str> {
     response.header("etag").or_else(|| response.header("last-modified"))
 }
 
-/// A date is weak if the file could still change within its second.
+/// Whether the validator is strong. A date is weak if the file could still change within the same second.
 fn has_strong_version(response: &Response) -> bool {
     match response.header("etag") {
         Some(tag) => !tag.starts_with("W/"),

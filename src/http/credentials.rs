@@ -9,26 +9,28 @@ use url::Url;
 
 use crate::watch::Watch;
 
-/// A query parameter whose name holds one of these is taken for a secret.
+/// A query parameter is treated as a secret if its name contains one of these words.
 const SECRET_WORDS: [&str; 7] = ["token", "sig", "key", "secret", "passw", "credential", "auth"];
 
-/// The credentials of one request, on its way through redirects.
+/// The credentials of one request, and the URL that they were given for.
 pub(super) struct Credentials {
     first: Url,
     own: Option<String>,
 }
 
 impl Credentials {
-    /// Prefers the caller's, then those that it takes out of `url`, then `.netrc`.
+    /// Removes any login from `url`. The caller's credentials come first, then that login, then `.netrc`.
     pub fn take(url: &mut Url, given: Option<&str>, watch: &Watch) -> Self {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy();
         let inline = (!url.username().is_empty() || url.password().is_some())
             .then(|| basic(&decode(url.username()), &decode(url.password().unwrap_or_default())));
-        _ = (url.set_username(""), url.set_password(None));
+        _ = url.set_username("");
+        _ = url.set_password(None);
         let from_netrc = || netrc(url.host_str()?, watch).or_else(|| netrc("default", watch));
         Self { own: given.map(String::from).or(inline).or_else(from_netrc), first: url.clone() }
     }
 
+    /// Returns the `Authorization` header for `url`, which may be the target of a redirect.
     pub fn authorization(&self, url: &Url, watch: &Watch) -> Option<String> {
         let first = &self.first;
         if url.host() != first.host() {
@@ -55,8 +57,8 @@ pub fn basic(user: &str, password: &str) -> String {
     format!("Basic {}", BASE64.encode(format!("{user}:{password}").as_bytes()))
 }
 
-/// `url` without its user and password, and without the values of query parameters that are named like secrets. It need
-/// not be well formed.
+/// Removes the user and password from `url`, and hides the values of query parameters that are named like secrets. The
+/// URL need not be well formed.
 pub fn redact(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
     let (authority, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));

@@ -53,11 +53,11 @@ impl Error {
 }
 
 impl Cause {
-    /// Whether the same request may well succeed in a moment.
+    /// Whether a retry of the same request may succeed.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Connection(_) | Self::Stalled(_) => true,
-            // These say what the server cannot do at all. Any 5xx that HTTP does not define counts as a 500.
+            // These statuses are permanent. Any 5xx that HTTP does not define counts as a 500.
             Self::Status(status) if matches!(status.as_u16(), 501 | 505..=508 | 510 | 511) => false,
             Self::Status(status) => matches!(status.as_u16(), 408 | 429 | 500..),
             _ => false,
@@ -67,17 +67,18 @@ impl Cause {
 
 impl From<reqwest::Error> for Cause {
     fn from(error: reqwest::Error) -> Self {
-        let (malformed, error) = (error.is_builder(), error.without_url());
+        let malformed = error.is_builder();
+        let error = error.without_url();
         match root(&error) {
             reason if malformed => Self::Malformed(reason),
-            // rustls's error lies inside two `io::Error`s, neither of which gives it as its source.
+            // rustls's error is wrapped in two `io::Error`s that do not expose it as a source, so its text is matched.
             reason if reason.contains("certificate") => Self::Tls(reason),
             reason => Self::Connection(reason),
         }
     }
 }
 
-/// The innermost cause, which alone says more than "error sending request".
+/// Returns the innermost cause. The outer errors say only "error sending request".
 pub(super) fn root(error: &(dyn std::error::Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root)
 }

@@ -9,7 +9,7 @@ mod stall_timer;
 
 pub use credentials::{basic, redact};
 pub use error::{Cause, Error};
-pub use proxy::lend_proxy;
+pub use proxy::pass_proxy_to;
 pub use request::{Request, RetryPolicy};
 pub use reqwest::Method;
 pub use response::Response;
@@ -25,7 +25,7 @@ use stall_timer::StallTimer;
 
 const MAX_REDIRECTS: usize = 20;
 
-/// Costs nothing until it is first used. Clones share their connections.
+/// The client is set up at its first use. Clones share their connections.
 #[derive(Clone, Default)]
 pub struct Client(Arc<Pools>);
 
@@ -41,18 +41,20 @@ impl Client {
         Self::default()
     }
 
-    /// Gives the reply whatever its status, once the request's patience with passing faults is used up.
+    /// Sends the request, and retries transient failures as its policy allows. The last reply is returned whatever its
+    /// status.
     pub fn send(&self, request: &Request, watch: &Watch) -> Result<Response, Error> {
-        let (start, mut failures) = (Instant::now(), 0);
+        let start = Instant::now();
+        let mut failures = 0;
         loop {
             let outcome = self.follow(request, watch);
             failures += 1;
             let pause = match &outcome {
-                Ok(response) if response.is_transient() => request.patience.pause(failures, response.retry_after()),
-                Err(cause) if cause.is_transient() => request.patience.pause(failures, None),
+                Ok(response) if response.is_transient() => request.retry_policy.pause(failures, response.retry_after()),
+                Err(cause) if cause.is_transient() => request.retry_policy.pause(failures, None),
                 _ => None,
             };
-            let pause = pause.filter(|&pause| start.elapsed() + pause < request.patience.window);
+            let pause = pause.filter(|&pause| start.elapsed() + pause < request.retry_policy.window);
             let Some(pause) = pause else { return outcome.map_err(|cause| Error::new(&request.url, cause)) };
             watch.sleep(pause).map_err(|stop| Error::new(&request.url, stop.into()))?;
         }
@@ -80,18 +82,20 @@ impl Client {
         watch: &Watch,
     ) -> Result<Response, Cause> {
         let mut builder = self.pool(url)?.request(request.method.clone(), url.clone());
-        // With no such header a server may choose any coding, and a range counts the coded bytes.
+        // Without this header a server may choose any content coding, and a range would count the encoded bytes.
         builder = builder.header("accept-encoding", "identity");
-        for (name, value) in request.headers.iter().cloned().chain(authorization.map(|value| ("authorization", value)))
-        {
-            builder = builder.header(name, value);
+        for (name, value) in &request.headers {
+            builder = builder.header(*name, value);
         }
-        let pulse = StallTimer::new(request.patience.stall);
-        if let Some(upload) = request.upload(&pulse) {
+        if let Some(value) = authorization {
+            builder = builder.header("authorization", value);
+        }
+        let timer = StallTimer::new(request.retry_policy.stall);
+        if let Some(upload) = request.upload(&timer) {
             builder = builder.body(upload);
         }
-        let reply = pulse.wait(async { builder.send().await }, watch)?;
-        Ok(Response::new(&request.url, reply, pulse, watch))
+        let reply = timer.wait(async { builder.send().await }, watch)?;
+        Ok(Response::new(&request.url, reply, timer, watch))
     }
 
     fn pool(&self, url: &Url) -> Result<&reqwest::Client, Cause> {
@@ -112,7 +116,7 @@ impl Client {
     }
 }
 
-/// Where to ask next, if anywhere.
+/// Returns the target of a redirect that should be followed.
 fn redirect(method: &Method, response: &Response) -> Result<Option<Url>, Cause> {
     // Only 307 and 308 promise that an upload means the same at the new place.
     let has_moved = match response.status() {
@@ -121,11 +125,11 @@ fn redirect(method: &Method, response: &Response) -> Result<Option<Url>, Cause> 
     };
     let Some(location) = response.header("location").filter(|_| has_moved) else { return Ok(None) };
     let next = response.url().join(location).map_err(|error| Cause::Malformed(format!("its redirect: {error}")))?;
-    // All that drv posts is a login.
+    // drv uses POST only to send a login, which must not go to another origin.
     Ok(Some(next).filter(|next| method != Method::POST || next.origin() == response.url().origin()))
 }
 
-/// Chooses the cryptography of every TLS connection of this process, a server's too.
+/// Installs the cryptography provider for every TLS connection of this process, including those of `drv serve`.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but the provider that has is slow to build")]
 pub fn install_crypto() {
     // This fails only when it has been done before.

@@ -1,9 +1,9 @@
-//! The proxy variables, where reqwest, git and apt would not agree on them.
+//! The proxy variables, which reqwest, git and apt each read in their own way.
 
 use std::env;
 use std::process::Command;
 
-/// In either case. The lower one wins, as it does for git and apt when the user runs them.
+/// Reads a variable in lower or upper case. Lower case wins, as it does when the user runs git or apt.
 fn variable(name: &str) -> Option<String> {
     [name, &name.to_uppercase()].into_iter().filter_map(|name| env::var(name).ok()).find(|value| !value.is_empty())
 }
@@ -12,7 +12,8 @@ fn exceptions() -> Vec<String> {
     variable("no_proxy").unwrap_or_default().split(',').map(|host| host.trim().into()).collect()
 }
 
-/// To reqwest a `*` is every name but no address, and to apt it is nothing.
+/// Whether `no_proxy` holds `*`. drv checks this itself, because reqwest applies `*` to names but not to addresses, and
+/// apt ignores it.
 pub fn is_off() -> bool {
     exceptions().iter().any(|host| host == "*")
 }
@@ -23,12 +24,15 @@ pub fn needs_tls() -> bool {
     ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_secure)
 }
 
-/// apt reads only the lower-case names, knows no `all_proxy`, and takes a space for a part of a host's name.
-pub fn lend_proxy(command: &mut Command) {
+/// Sets a program's proxy variables in the form that apt needs: it reads only lower-case names, ignores `all_proxy`, and
+/// treats a space as part of a host's name.
+pub fn pass_proxy_to(command: &mut Command) {
     for name in ["http_proxy", "https_proxy", "all_proxy"] {
         command.env_remove(name).env_remove(name.to_uppercase());
         let proxy = variable(name).or_else(|| variable("all_proxy")).filter(|_| !is_off());
-        command.envs(proxy.map(|proxy| (name, proxy)));
+        if let Some(proxy) = proxy {
+            command.env(name, proxy);
+        }
     }
     command.env("no_proxy", exceptions().join(","));
 }

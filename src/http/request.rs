@@ -1,4 +1,4 @@
-//! What to ask a server, and how long to bear with it.
+//! A request, and the policy for retrying it.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -9,12 +9,12 @@ use hyper::body::{Body, Bytes, Frame, SizeHint};
 
 use super::{Method, StallTimer};
 
-/// A server that asks for a longer wait than this is given up.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// drv gives up on a server that asks for a longer wait than this.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
 pub struct RetryPolicy {
-    /// How long nothing may move. A slow but steady transfer has no time-out.
+    /// How long a transfer may make no progress. A slow but steady transfer has no time-out.
     pub stall: Duration,
     /// How often a request is made in all, when the connection fails or the reply is 408, 429 or 5xx.
     pub tries: u32,
@@ -29,10 +29,10 @@ impl Default for RetryPolicy {
 }
 
 impl RetryPolicy {
-    /// How long to wait after so many failures, or `None` to give up.
+    /// Returns the wait before the next try, or `None` to give up. `asked` is the server's `Retry-After`.
     pub fn pause(&self, failures: u32, asked: Option<Duration>) -> Option<Duration> {
         let backoff = Duration::from_millis(100) * 3_u32.pow(failures.clamp(1, 6) - 1);
-        Some(asked.unwrap_or(backoff)).filter(|&pause| failures < self.tries && pause <= LONGEST_PAUSE)
+        Some(asked.unwrap_or(backoff)).filter(|&pause| failures < self.tries && pause <= MAX_PAUSE)
     }
 }
 
@@ -43,20 +43,20 @@ pub struct Request {
     pub(super) headers: Vec<(&'static str, String)>,
     pub(super) authorization: Option<String>,
     pub(super) anonymous: bool,
-    pub(super) patience: RetryPolicy,
+    pub(super) retry_policy: RetryPolicy,
     body: Option<Bytes>,
 }
 
 impl Request {
     pub fn new(method: Method, url: impl Into<String>) -> Self {
-        let patience = RetryPolicy::default();
+        let retry_policy = RetryPolicy::default();
         Self {
             method,
             url: url.into(),
             headers: Vec::new(),
             authorization: None,
             anonymous: false,
-            patience,
+            retry_policy,
             body: None,
         }
     }
@@ -70,7 +70,7 @@ impl Request {
         self
     }
 
-    /// Takes the place of the URL's own credentials and of `.netrc`, even if it is `None`, and stays with its origin.
+    /// Overrides the URL's login and `.netrc`, even with `None`. The value is sent only to the request's own origin.
     pub fn authorization(self, authorization: Option<String>) -> Self {
         Self { anonymous: authorization.is_none(), authorization, ..self }
     }
@@ -79,19 +79,19 @@ impl Request {
         Self { body: Some(bytes.into()), ..self }
     }
 
-    pub fn patience(self, patience: RetryPolicy) -> Self {
-        Self { patience, ..self }
+    pub fn retry_policy(self, retry_policy: RetryPolicy) -> Self {
+        Self { retry_policy, ..self }
     }
 
-    pub(super) fn upload(&self, pulse: &StallTimer) -> Option<reqwest::Body> {
-        self.body.clone().map(|left| reqwest::Body::wrap(Upload { left, pulse: pulse.clone() }))
+    pub(super) fn upload(&self, timer: &StallTimer) -> Option<reqwest::Body> {
+        self.body.clone().map(|left| reqwest::Body::wrap(Upload { left, timer: timer.clone() }))
     }
 }
 
-/// A body that is handed over in pieces, so that a slow upload is told from a stalled one.
+/// A body that is sent in chunks. Each chunk resets the stall timer, so a slow upload does not time out.
 struct Upload {
     left: Bytes,
-    pulse: StallTimer,
+    timer: StallTimer,
 }
 
 impl Body for Upload {
@@ -99,7 +99,7 @@ impl Body for Upload {
     type Error = Infallible;
 
     fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        self.pulse.beat();
+        self.timer.reset();
         let count = self.left.len().min(64 << 10);
         Poll::Ready((count > 0).then(|| Ok(Frame::data(self.left.split_to(count)))))
     }

@@ -10,10 +10,10 @@ use super::{Cause, Error, StallTimer};
 use crate::watch::Watch;
 
 pub struct Response {
-    asked: String,
+    requested_url: String,
     reply: reqwest::Response,
     unread: Bytes,
-    pulse: StallTimer,
+    timer: StallTimer,
     watch: Watch,
 }
 
@@ -25,12 +25,13 @@ pub struct Part {
 }
 
 impl Part {
-    /// `bytes FIRST-LAST/WHOLE`, where the last may be `*`.
+    /// Parses a `Content-Range` of the form `bytes FIRST-LAST/WHOLE`, where `WHOLE` may be `*`.
     fn parse(text: &str) -> Option<Self> {
         let (unit, rest) = text.split_once(' ')?;
         let (range, whole) = rest.trim().split_once('/')?;
         let (first, last) = range.split_once('-')?;
-        let (offset, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
+        let offset: u64 = first.parse().ok()?;
+        let last: u64 = last.parse().ok()?;
         let whole = if whole == "*" { None } else { Some(whole.parse().ok()?) };
         let is_valid = unit.eq_ignore_ascii_case("bytes") && offset <= last && whole.is_none_or(|whole| last < whole);
         is_valid.then_some(Self { offset, whole })
@@ -38,15 +39,15 @@ impl Part {
 }
 
 impl Response {
-    pub(super) fn new(asked: &str, reply: reqwest::Response, pulse: StallTimer, watch: &Watch) -> Self {
-        Self { asked: asked.into(), reply, unread: Bytes::new(), pulse, watch: watch.clone() }
+    pub(super) fn new(requested_url: &str, reply: reqwest::Response, timer: StallTimer, watch: &Watch) -> Self {
+        Self { requested_url: requested_url.into(), reply, unread: Bytes::new(), timer, watch: watch.clone() }
     }
 
     pub fn status(&self) -> u16 {
         self.reply.status().as_u16()
     }
 
-    /// Who answered, after any redirects.
+    /// The URL that answered, after any redirects.
     pub fn url(&self) -> &Url {
         self.reply.url()
     }
@@ -59,7 +60,7 @@ impl Response {
         self.reply.headers().get_all(name).into_iter().filter_map(|value| str::from_utf8(value.as_bytes()).ok())
     }
 
-    /// `Content-Length`
+    /// The value of `Content-Length`.
     pub fn length(&self) -> Option<u64> {
         self.header("content-length")?.parse().ok()
     }
@@ -68,7 +69,7 @@ impl Response {
         httpdate::parse_http_date(self.header(name)?).ok()
     }
 
-    /// Where the body lies in the file. `None` for a 206 that does not say so validly, and in bytes.
+    /// Returns the body's position in the file, or `None` for a 206 without a valid byte range.
     pub fn part(&self) -> Option<Part> {
         match self.status() {
             206 => Part::parse(self.header("content-range")?),
@@ -76,20 +77,20 @@ impl Response {
         }
     }
 
-    /// Makes an error of any reply that does not hold the file. A 202 or a 204 does not, though it is no failure.
+    /// Turns any reply that does not hold the file into an error. That includes a 202 and a 204.
     pub fn success(self) -> Result<Self, Error> {
         match self.status() {
             200 | 203 | 206 => Ok(self),
-            _ => Err(Error::new(&self.asked, Cause::Status(self.reply.status()))),
+            _ => Err(Error::new(&self.requested_url, Cause::Status(self.reply.status()))),
         }
     }
 
-    /// The next piece of the body, with no copy, or `None` at its end.
+    /// Returns the next piece of the body without copying it, or `None` at the end.
     pub fn piece(&mut self) -> Result<Option<Bytes>, Error> {
         if !self.unread.is_empty() {
             return Ok(Some(std::mem::take(&mut self.unread)));
         }
-        self.pulse.wait(self.reply.chunk(), &self.watch).map_err(|cause| Error::new(&self.asked, cause))
+        self.timer.wait(self.reply.chunk(), &self.watch).map_err(|cause| Error::new(&self.requested_url, cause))
     }
 
     pub(super) fn is_transient(&self) -> bool {
@@ -98,7 +99,7 @@ impl Response {
 
     pub(super) fn retry_after(&self) -> Option<Duration> {
         let seconds = self.header("retry-after")?.parse().map(Duration::from_secs).ok();
-        // By the server's own clock, if it tells the time.
+        // A date is compared with the server's own clock, if the reply has a `Date`.
         let now = self.date("date").unwrap_or_else(SystemTime::now);
         seconds.or_else(|| Some(self.date("retry-after")?.duration_since(now).unwrap_or_default()))
     }

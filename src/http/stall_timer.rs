@@ -1,4 +1,4 @@
-//! Waiting for the network on a thread, in a way that a stall or an interruption ends.
+//! Blocks a thread on the network until the work completes, stalls or is interrupted.
 //!
 //! reqwest's own blocking client cannot be interrupted, so this waits on the asynchronous one, a tick at a time.
 
@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 use super::Cause;
 use crate::watch::{TICK, Watch};
 
-/// The time at which a transfer last moved, which is all that a time-out looks at.
+/// Records when a transfer last made progress. The time-out depends on nothing else.
 #[derive(Clone)]
 pub struct StallTimer {
     last: Arc<Mutex<Instant>>,
@@ -24,12 +24,12 @@ impl StallTimer {
         Self { last: Arc::new(Mutex::new(Instant::now())), stall }
     }
 
-    pub fn beat(&self) {
+    pub fn reset(&self) {
         *self.last.lock() = Instant::now();
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = reqwest::Result<T>>, watch: &Watch) -> Result<T, Cause> {
-        self.beat();
+        self.reset();
         runtime()?.block_on(async {
             let mut work = pin!(work);
             loop {
@@ -44,7 +44,7 @@ impl StallTimer {
     }
 }
 
-/// Never dropped, because that would wait for a name look-up that hangs.
+/// The runtime is never dropped, because dropping it would wait for any DNS look-up that hangs.
 fn runtime() -> Result<&'static Runtime, Cause> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
     let start = || tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

@@ -19,7 +19,7 @@ use crate::tree::TreePath;
 pub const FILE_NAME: &str = "drv.lock";
 const VERSION: u32 = 1;
 
-/// What a recipe asks for. An entry counts only while its query is the recipe's.
+/// What a recipe asks for. An entry is used only while its query equals the recipe's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Query {
@@ -68,7 +68,7 @@ impl TryFrom<Row> for Locked {
     type Error = String;
 
     fn try_from((name, version, archive, path, size, sha256): Row) -> Result<Self, String> {
-        // The parser points only at the start of the list.
+        // The parser's error points only at the start of the list, so the message names the row.
         let in_row = |error: &dyn fmt::Display| format!("in the row of `{name}`: {error}");
         TreePath::parse(&path).map_err(|error| in_row(&error))?;
         let pin = Pin::parse(Some(&sha256), None).map_err(|error| in_row(&error))?;
@@ -99,7 +99,7 @@ impl LockEntry {
         }
     }
 
-    /// A source package's tarball, by the names of dpkg-source(1). A native package has only one.
+    /// Finds a source package's tarball by the naming rules of dpkg-source(1). A native package has only one.
     pub fn tarball(&self, part: Part) -> Option<&Locked> {
         let tarballs = || self.files.iter().filter(|file| file.path.contains(".tar.") && !file.path.ends_with(".asc"));
         let named = |mark| tarballs().find(|file| file.file_name().contains(mark));
@@ -128,7 +128,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// A file that is not there is an empty lock.
+    /// Reads a lock file. A missing file counts as an empty lock.
     pub fn read(place: &Place) -> Result<Self> {
         let document = match Document::read(place) {
             Err(Error::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
@@ -149,20 +149,20 @@ impl Lock {
         Self::deserialize(toml::de::Deserializer::from(table)).map_err(damaged)
     }
 
-    /// Another name's entry for the same query will do, so that a rename resolves and builds nothing.
+    /// Finds the entry for a query. An entry under another name also counts, so a rename needs no new lock or build.
     pub fn get(&self, name: &str, query: &Query) -> Option<&LockEntry> {
         self.entries.get(name).into_iter().chain(self.entries.values()).find(|entry| entry.query == *query)
     }
 
-    /// Reads the file afresh, changes it and saves it, while other processes wait their turn.
+    /// Reads, changes and saves the file, under a lock that excludes other processes.
     pub fn update(file: &Path, change: impl FnOnce(&mut Self)) -> Result<Self> {
         let failed = |cause| Error::Save { file: file.display().to_string(), cause };
-        // A lock that is a symlink stays one.
+        // If the lock file is a symlink, its target is replaced and the link stays.
         let real = file.canonicalize().or_else(|_| std::path::absolute(file)).map_err(failed)?;
         let dir = real.parent().map(PathBuf::from).unwrap_or_default();
         // The file itself is replaced, so it is its directory that is locked.
-        let turn = std::fs::create_dir_all(&dir).and_then(|()| std::fs::File::open(&dir)).map_err(failed)?;
-        turn.lock().map_err(failed)?;
+        let dir_lock = std::fs::create_dir_all(&dir).and_then(|()| std::fs::File::open(&dir)).map_err(failed)?;
+        dir_lock.lock().map_err(failed)?;
         let mut lock = Self::read(&Place::Disk(file.into()))?;
         let before = lock.entries.clone();
         change(&mut lock);
@@ -182,7 +182,7 @@ impl Lock {
     }
 }
 
-/// A file a line, so that an update reads well as a diff.
+/// Each file gets one line, so that an update reads well as a diff.
 impl fmt::Display for Lock {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let quoted = |text: &str| toml_edit::Value::from(text);
@@ -194,7 +194,9 @@ impl fmt::Display for Lock {
             for (key, value) in
                 [("suite", Some(suite)), ("at", at.as_ref()), ("image", image.as_ref()), ("source", source.as_ref())]
             {
-                value.map_or(Ok(()), |value| writeln!(f, "query.{key} = {}", quoted(value)))?;
+                if let Some(value) = value {
+                    writeln!(f, "query.{key} = {}", quoted(value))?;
+                }
             }
             if !packages.is_empty() {
                 writeln!(f, "query.packages = {}", toml_edit::Array::from_iter(packages))?;

@@ -29,14 +29,19 @@ pub enum Site {
 
 pub struct Web {
     site: Site,
-    patience: RetryPolicy,
+    retry_policy: RetryPolicy,
     client: Client,
     refusal: Mutex<Option<Error>>,
 }
 
 impl Web {
     pub fn new(site: Site, role: Role, client: Client) -> Self {
-        Self { site, patience: if role == Role::Reader { READER } else { WRITER }, client, refusal: Mutex::default() }
+        Self {
+            site,
+            retry_policy: if role == Role::Reader { READER } else { WRITER },
+            client,
+            refusal: Mutex::default(),
+        }
     }
 
     fn request(&self, method: Method, key: &str) -> Request {
@@ -51,7 +56,7 @@ impl Web {
 
     /// Makes an error of any status but 2xx. `what` is being done to `key`.
     fn send(&self, what: &str, key: &str, request: Request, watch: &Watch) -> Result<Response> {
-        let mut response = self.client.send(&request.patience(self.patience), watch).map_err(without_query)?;
+        let mut response = self.client.send(&request.retry_policy(self.retry_policy), watch).map_err(without_query)?;
         if (200..300).contains(&response.status()) {
             return Ok(response);
         }
@@ -95,9 +100,9 @@ impl Web {
             if bytes.len() as u64 == most {
                 break;
             }
-            if start.elapsed() > self.patience.stall + Duration::from_secs(received / TRICKLE) {
+            if start.elapsed() > self.retry_policy.stall + Duration::from_secs(received / TRICKLE) {
                 let url = http::redact(response.url().as_str());
-                return Err(without_query(http::Error { url, cause: Cause::Stalled(self.patience.stall) }).into());
+                return Err(without_query(http::Error { url, cause: Cause::Stalled(self.retry_policy.stall) }).into());
             }
         }
         Ok(())
@@ -192,7 +197,7 @@ impl Backend for Web {
         loop {
             let Err(error) = self.send("writing", key, request.clone(), watch) else { return Ok(()) };
             failures += 1;
-            watch.sleep(self.patience.pause(failures, None).filter(|_| s3::is_transient(&error)).ok_or(error)?)?;
+            watch.sleep(self.retry_policy.pause(failures, None).filter(|_| s3::is_transient(&error)).ok_or(error)?)?;
         }
     }
 

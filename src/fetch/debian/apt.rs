@@ -104,7 +104,7 @@ impl<'a> PrivateApt<'a> {
             fs::read_dir(self.path("trusted.gpg.d"))?.flatten().map(|key| key.file_name()).collect::<Vec<_>>();
         keys.sort();
         let key = format!("{list} {keys:?}");
-        let state = self.state.insert(DownloadDir::take(self.fetcher.store, "apt", &key, watch)?);
+        let state = self.state.insert(DownloadDir::lock(self.fetcher.store, "apt", &key, watch)?);
         let is_new = !state.path().join("lists").exists();
         for dir in ["lists/partial", "archives/partial"] {
             fs::create_dir_all(state.path().join(dir))?;

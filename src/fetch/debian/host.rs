@@ -7,7 +7,7 @@ use fs_err as fs;
 
 use super::sources;
 use crate::derivation::Pin;
-use crate::fetch::receive::{Arrived, Receiver};
+use crate::fetch::receive::{Downloaded, Receiver};
 use crate::fetch::{Error, Fetcher, Result, program};
 use crate::http::redact;
 use crate::limit;
@@ -68,7 +68,7 @@ impl Fetcher<'_> {
         let mut command = program::command(program);
         // Root's downloads would go through the user `_apt`, who may not write in the store.
         command.args(["-o", "APT::Sandbox::User=root", "-o", "Acquire::Retries=2"]);
-        let stall = self.patience().stall.as_secs().max(1);
+        let stall = self.retry_policy().stall.as_secs().max(1);
         command.args(["-o", &format!("Acquire::http::Timeout={stall}")]);
         if let Ok(authorities) = std::env::var("SSL_CERT_FILE") {
             command.args(["-o", &format!("Acquire::https::CaInfo={authorities}")]);
@@ -76,7 +76,12 @@ impl Fetcher<'_> {
         command
     }
 
-    pub(in crate::fetch) fn download_with_apt(&self, url: &str, pin: Option<&Pin>, watch: &Watch) -> Result<Arrived> {
+    pub(in crate::fetch) fn download_with_apt(
+        &self,
+        url: &str,
+        pin: Option<&Pin>,
+        watch: &Watch,
+    ) -> Result<Downloaded> {
         let scratch = self.store.scratch()?;
         let path = scratch.path().join("bytes");
         let mut helper = self.apt_command(HELPER);
@@ -88,6 +93,6 @@ impl Fetcher<'_> {
             return self.copy(&path, pin, watch);
         }
         watch.begin(size, size);
-        Ok(Receiver::open(&path, pin, watch)?.finish().kept_by(scratch))
+        Ok(Receiver::open(&path, pin, watch)?.finish().with_scratch(scratch))
     }
 }

@@ -63,7 +63,8 @@ impl Fetcher<'_> {
     }
 
     pub fn resolve_source(&self, package: &str, suite: &str, watch: &Watch) -> Result<Resolved> {
-        let (mut apt, indexes) = (PrivateApt::new(self, watch)?, main_of(suite));
+        let mut apt = PrivateApt::new(self, watch)?;
+        let indexes = main_of(suite);
         let (snapshot, bases) = self.read_indexes(&mut apt, "deb-src", &indexes, None, watch)?;
         let mut files = choose(&apt, ["source", "--only-source", "--", package], &indexes, &bases, watch)?;
 
@@ -76,7 +77,8 @@ impl Fetcher<'_> {
         let version = chosen.and_then(|stanza| stanza.lines().find_map(|line| line.strip_prefix("Version: ")));
         let version = version.ok_or_else(|| Error::miss(suite, format!("apt gives no version for `{name}`")))?;
         for file in &mut files {
-            (file.name, file.version) = (name.into(), version.into());
+            file.name = name.into();
+            file.version = version.into();
         }
         Ok(Resolved { snapshot, files })
     }

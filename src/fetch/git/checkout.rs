@@ -1,4 +1,4 @@
-//! From a commit's blobs to a tree, on all cores.
+//! Turns a commit's blobs into a tree, on several threads.
 
 use std::io::{self, BufRead, Read};
 use std::thread;
@@ -13,27 +13,27 @@ use crate::tree::{Dir, Node, Sink, Target, TreePath};
 use crate::watch::Watch;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
-/// Fewer blobs than this are not worth another `git`.
-const SHARE: usize = 500;
+/// Starting another `git` process for fewer blobs than this costs more than it saves.
+const MIN_BLOBS_PER_THREAD: usize = 500;
 
 pub struct Checkout<'a> {
     pub sink: &'a dyn Sink,
     pub tree: Dir,
-    /// The files that stand for contents kept outside git.
+    /// The Git LFS and DVC pointer files.
     pub pointers: Vec<TreePath>,
     pub watch: &'a Watch,
 }
 
 impl Checkout<'_> {
-    /// A submodule is an empty directory until its own entries come.
+    /// Adds a commit's entries. A submodule is an empty directory until its own entries are added.
     pub fn add(&mut self, repository: &Repository, entries: &[TreeRow]) -> Result<()> {
         self.watch.say("");
         self.watch.begin(0, entries.iter().map(|entry| entry.size).sum());
         let cores = thread::available_parallelism().map_or(1, usize::from).min(8);
-        let shares = entries.chunks(entries.len().div_ceil(cores).max(SHARE));
+        let batches = entries.chunks(entries.len().div_ceil(cores).max(MIN_BLOBS_PER_THREAD));
         let this = &*self;
         let read: Result<Vec<_>> = thread::scope(|scope| {
-            let readers: Vec<_> = shares.map(|share| scope.spawn(move || this.read(repository, share))).collect();
+            let readers: Vec<_> = batches.map(|batch| scope.spawn(move || this.read(repository, batch))).collect();
             readers.into_iter().map(crate::fetch::joined).collect()
         });
         for (entry, (node, is_pointer)) in entries.iter().zip(read?.into_iter().flatten()) {
@@ -55,7 +55,8 @@ impl Checkout<'_> {
         })
     }
 
-    /// A blob comes as a line that describes it, its bytes, and a newline.
+    /// Reads one blob from `git cat-file --batch`: a header line, the contents and a newline. Also returns whether the blob
+    /// is a pointer file.
     fn node(&self, entry: &TreeRow, output: &mut dyn BufRead) -> Result<(Node, bool)> {
         if entry.kind == Kind::Submodule {
             return Ok((Dir::default().into(), false));
@@ -66,7 +67,8 @@ impl Checkout<'_> {
         if header != format!("{} blob {}\n", entry.id, entry.size) {
             return Err(damaged());
         }
-        let (mut contents, mut head) = (output.take(entry.size), Vec::new());
+        let mut contents = output.take(entry.size);
+        let mut head = Vec::new();
         contents.by_ref().take(4096).read_to_end(&mut head)?;
         let node = match entry.kind {
             Kind::File { executable } => {
@@ -74,7 +76,7 @@ impl Checkout<'_> {
             }
             _ => Node::Symlink(Target::new(&head)?),
         };
-        // A blob that was cut short has no newline after it.
+        // A truncated blob has no newline after it.
         output.read_exact(&mut [0]).map_err(|_| damaged())?;
         self.watch.advance(entry.size);
         Ok((node, head.starts_with(LFS_POINTER) || entry.path.as_bytes().ends_with(b".dvc")))

@@ -1,4 +1,4 @@
-//! A commit's tree, through the user's own `git`: its credentials and transports, but none of its filters or hooks.
+//! Fetches a commit's tree with the user's own `git`. Its credentials and transports apply, but no filter or hook does.
 //!
 //! Nothing is checked out. The tree is the commit's raw blobs, so no setting and no installed tool can change it.
 
@@ -19,12 +19,12 @@ use checkout::Checkout;
 use repository::Repository;
 use tree_row::TreeRow;
 
-/// Where a mirror that drv wrote keeps a commit, with its trees and blobs and none of its history.
+/// The path of a commit in an exported mirror. The pack holds the commit's trees and blobs, but no history.
 fn pack_path(rev: &str) -> String {
     format!("git/{rev}.pack")
 }
 
-/// A visit to a commit and then to its submodules. It holds one repository at a time, so two cannot deadlock.
+/// Visits a commit and then its submodules. It locks one repository at a time, so two walks cannot deadlock.
 struct Walk<'a> {
     fetcher: &'a Fetcher<'a>,
     mirrors: &'a Mirrors,
@@ -35,7 +35,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// `at` is the commit's place in the whole tree. True if a mirror gave it.
+    /// Visits the commit whose path in the whole tree is `at`. Returns whether a mirror supplied it.
     fn commit(&mut self, git: &Git, at: &TreePath, may_be_local: bool) -> Result<bool> {
         let repository = Repository::open(self.fetcher.store, git, self.watch)?;
         let mirrored = !repository.has_commit() && self.obtain(&repository, may_be_local)?;
@@ -55,19 +55,22 @@ impl Walk<'_> {
         let submodules = submodules::chosen(&repository, &entries, at, self.watch)?;
         drop(repository);
         for (path, submodule) in submodules {
-            // As with `git submodule`, a repository from elsewhere may not name one of this machine.
+            // As with `git submodule`, a remote repository may not name a local one.
             let outcome = self.commit(&submodule, &path, upstream::is_local(&git.url));
             outcome.map_err(|error| error.within(format!("the submodule `{path}`")))?;
         }
         Ok(mirrored)
     }
 
+    /// Brings the commit into the repository from a mirror's pack, or else from upstream. Returns whether a mirror had it.
     fn obtain(&self, repository: &Repository, may_be_local: bool) -> Result<bool> {
         let packs = self.mirrors.named(&pack_path(&repository.git.rev), self.watch);
         let packs = packs.into_iter().filter(|place| !self.offline || place.is_available_offline());
         search(packs.map(Some).chain([None]), self.watch, |pack| match pack {
             Some(place) => repository.import(&self.fetcher.get(&place, None, self.watch)?.path, &place).map(|()| true),
-            None => upstream::fetch(repository, self.fetcher.patience(), self.offline, may_be_local).map(|()| false),
+            None => {
+                upstream::fetch(repository, self.fetcher.retry_policy(), self.offline, may_be_local).map(|()| false)
+            }
         })
     }
 }
@@ -93,7 +96,7 @@ impl Fetcher<'_> {
         Ok(Fetched { staged: staging.finish(tree.into())?, url: (!mirrored).then(|| git.url.clone()) })
     }
 
-    pub(super) fn git_is_at_hand(&self, git: &Git, watch: &Watch) -> bool {
+    pub(super) fn git_is_available_offline(&self, git: &Git, watch: &Watch) -> bool {
         // Only the commit itself can say which submodules it has.
         if git.submodules != Submodules::None {
             return self.walk(git, &self.mirrors, true, watch, &mut |_, _| Ok(())).is_ok();

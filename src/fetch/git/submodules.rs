@@ -16,11 +16,11 @@ use crate::watch::Watch;
 struct Declared {
     path: TreePath,
     url: Option<String>,
-    /// `update = none`, which `git clone --recursive` passes over.
+    /// Whether the submodule has `update = none`, which makes `git clone --recursive` skip it.
     is_optional: bool,
 }
 
-/// The submodules to fetch, by their places in the whole tree. `at` is the commit's own.
+/// Returns the submodules to fetch, with their paths in the whole tree. `at` is the path of the commit itself.
 pub fn chosen(
     repository: &Repository,
     entries: &[TreeRow],
@@ -33,19 +33,20 @@ pub fn chosen(
         Submodules::All => None,
         Submodules::Only(paths) => Some(paths.iter().map(TreePath::parse).collect::<Result<BTreeSet<_>, _>>()?),
     };
-    let own = |entry: &TreeRow| entry.path.strip_prefix(at).unwrap_or_default();
+    let relative_path = |entry: &TreeRow| entry.path.strip_prefix(at).unwrap_or_default();
     let links: Vec<_> = entries.iter().filter(|entry| entry.kind == Kind::Submodule).collect();
-    let declared = match entries.iter().find(|entry| !links.is_empty() && own(entry).as_bytes() == b".gitmodules") {
-        Some(file) => {
-            limit::RECIPE_SIZE.check(file.size)?;
-            parse(&repository.run(&["config", "--null", "--list", "--no-includes", "--blob", &file.id])?)
-        }
-        None => BTreeMap::new(),
-    };
+    let declared =
+        match entries.iter().find(|entry| !links.is_empty() && relative_path(entry).as_bytes() == b".gitmodules") {
+            Some(file) => {
+                limit::RECIPE_SIZE.check(file.size)?;
+                parse(&repository.run(&["config", "--null", "--list", "--no-includes", "--blob", &file.id])?)
+            }
+            None => BTreeMap::new(),
+        };
 
     let mut chosen = Vec::new();
     for link in &links {
-        let path = own(link);
+        let path = relative_path(link);
         let declared = declared.get(&path);
         let submodules = match &mut listed {
             None if declared.is_some_and(|declared| declared.is_optional) => continue,
@@ -68,14 +69,14 @@ pub fn chosen(
     match listed.and_then(|mut unknown| unknown.pop_first()) {
         None => Ok(chosen),
         Some(unknown) => {
-            let known = some_of(links.into_iter().map(|link| format!("`{}`", own(link))), 8);
+            let known = some_of(links.into_iter().map(|link| format!("`{}`", relative_path(link))), 8);
             let hint = if known.is_empty() { "it has none at all".into() } else { format!("it has {known}") };
             Err(Error::refused(format!("the commit {} has no submodule `{unknown}`", parent.rev), hint))
         }
     }
 }
 
-/// From `git config --null --list`: a key, a newline, a value and a NUL each.
+/// Parses the output of `git config --null --list`, where each setting is a key, a newline, a value and a NUL.
 fn parse(settings: &[u8]) -> BTreeMap<TreePath, Declared> {
     let mut by_name = BTreeMap::<_, Declared>::new();
     let settings = String::from_utf8_lossy(settings);
@@ -92,7 +93,8 @@ fn parse(settings: &[u8]) -> BTreeMap<TreePath, Declared> {
     by_name.into_values().map(|declared| (declared.path.clone(), declared)).collect()
 }
 
-/// A relative URL starts from the parent's as if that were a directory, and may climb to the colon of `HOST:PATH`.
+/// Resolves a relative URL as git does. The parent's URL counts as a directory, and `..` may go up as far as the colon
+/// of `HOST:PATH`.
 fn resolve(parent: &str, mut url: &str) -> String {
     if !url.starts_with("./") && !url.starts_with("../") {
         return url.into();

@@ -22,7 +22,7 @@ pub enum Kind {
 }
 
 impl TreeRow {
-    /// `MODE TYPE ID SIZE`, a tab, and the path.
+    /// Parses `MODE TYPE ID SIZE`, a tab and a path. The result's path starts with `at`.
     pub fn parse(row: &[u8], at: &TreePath) -> Result<Self> {
         let unreadable = || Error::miss("git", format!("cannot read the entry `{}`", row.as_bstr()));
         let (fields, name) = row.split_once_str("\t").ok_or_else(unreadable)?;
@@ -34,11 +34,14 @@ impl TreeRow {
             _ => Kind::File { executable: mode == "100755" },
         };
         let size = if kind == Kind::Submodule { 0 } else { size.parse().map_err(|_| unreadable())? };
-        let own = TreePath::parse(name)?;
-        if own.as_bytes() != name || own.is_root() || own.parts().any(|part| part.eq_ignore_ascii_case(b".git")) {
+        let relative = TreePath::parse(name)?;
+        if relative.as_bytes() != name
+            || relative.is_root()
+            || relative.parts().any(|part| part.eq_ignore_ascii_case(b".git"))
+        {
             return Err(malformed(name.as_bstr()));
         }
-        let path: TreePath = at.names().chain(own.names()).collect();
+        let path: TreePath = at.names().chain(relative.names()).collect();
         limit::PATH_DEPTH.check(path.parts().count() as u64)?;
         Ok(Self { path, kind, id: id.into(), size })
     }

@@ -10,11 +10,11 @@ use crate::fetch::place::local_path;
 use crate::fetch::{Error, Result, program};
 use crate::http::RetryPolicy;
 
-/// A server may count objects for a good while before it says so.
-const STALLS: u32 = 4;
+/// git gets this many times the usual stall timeout, because a server may count objects for long without reporting it.
+const STALL_FACTOR: u32 = 4;
 
-/// git's words for a fault that may pass.
-const PASSING: [&str; 5] = ["RPC failed", "early EOF", "Connection reset", "error: 429", "error: 50"];
+/// git prints one of these when a retry may succeed.
+const TRANSIENT_MESSAGES: [&str; 5] = ["RPC failed", "early EOF", "Connection reset", "error: 429", "error: 50"];
 
 const BRANCHES: &str = "+refs/heads/*:refs/upstream/heads/*";
 const TAGS: &str = "+refs/tags/*:refs/upstream/tags/*";
@@ -31,7 +31,7 @@ fn names_a_helper(url: &str) -> bool {
     url.contains("::") || url.split_once("://").is_some_and(is_foreign)
 }
 
-/// The folder that the URL stands for, once the user's `insteadOf` has had its say.
+/// Returns the folder that the URL names after the user's `insteadOf` rules, or `None` if it is remote.
 fn folder(repository: &Repository) -> Result<Option<PathBuf>> {
     let url = repository.run(&["ls-remote", "--get-url", "--", &repository.git.url])?;
     let url = url.trim_end().to_str_lossy();
@@ -43,8 +43,9 @@ pub fn is_available_offline(repository: &Repository) -> bool {
         .is_ok_and(|folder| folder.is_some_and(|it| it.exists() || it.with_added_extension("git").exists()))
 }
 
-pub fn fetch(repository: &Repository, patience: RetryPolicy, offline: bool, may_be_local: bool) -> Result<()> {
-    let (place, git) = (repository.place(), repository.git);
+pub fn fetch(repository: &Repository, retry_policy: RetryPolicy, offline: bool, may_be_local: bool) -> Result<()> {
+    let place = repository.place();
+    let git = repository.git;
     if offline && folder(repository)?.is_none() {
         let hint = "`drv export NAME --format sources` on a machine with a network writes a folder for `--mirror`";
         return Err(Error::miss(place, "not tried, because drv is offline").with_hint(hint));
@@ -54,24 +55,24 @@ pub fn fetch(repository: &Repository, patience: RetryPolicy, offline: bool, may_
             .with_hint("list the other submodules under `submodules`"));
     }
     repository.prepare()?;
-    let remote = Remote { repository, patience, may_be_local };
+    let remote = Remote { repository, retry_policy, may_be_local };
     let Err(refusal) = remote.fetch(&["--depth=1"], &[&format!("+{}:{}", git.rev, repository.reference())]) else {
         return Ok(());
     };
-    // Servers word their refusals as they like, so any that answers at all is asked for more.
+    // Servers word a refusal to send one commit in many ways. So if the server answers at all, try a deeper fetch.
     let has_stalled = refusal.to_string().contains(program::STALLED);
-    if !matches!(refusal, Error::Miss { .. }) || has_stalled || remote.ask(&["ls-remote"], &["HEAD"]).is_err() {
+    if !matches!(refusal, Error::Miss { .. }) || has_stalled || remote.run(&["ls-remote"], &["HEAD"]).is_err() {
         let hint = "drv uses your own `git`, but cannot prompt; check that `git ls-remote URL` works with no question";
         return Err(refusal.with_hint(hint));
     }
-    // A server that speaks only plain HTTP has no shallow fetch at all.
-    if remote.fetch(&["--depth=100"], &[BRANCHES]).is_ok() && repository.claim().is_ok() {
+    // This may fail too, because the dumb HTTP protocol has no shallow fetch.
+    if remote.fetch(&["--depth=100"], &[BRANCHES]).is_ok() && repository.mark_complete().is_ok() {
         return Ok(());
     }
-    for wanted in [&[BRANCHES, TAGS][..], &[EVERYTHING]] {
+    for refspecs in [&[BRANCHES, TAGS][..], &[EVERYTHING]] {
         let deepen = if repository.path("shallow").exists() { "--unshallow" } else { "--update-shallow" };
-        remote.fetch(&[deepen], wanted)?;
-        if repository.claim().is_ok() {
+        remote.fetch(&[deepen], refspecs)?;
+        if repository.mark_complete().is_ok() {
             return Ok(());
         }
     }
@@ -83,28 +84,31 @@ pub fn fetch(repository: &Repository, patience: RetryPolicy, offline: bool, may_
 
 struct Remote<'a> {
     repository: &'a Repository<'a>,
-    patience: RetryPolicy,
+    retry_policy: RetryPolicy,
     may_be_local: bool,
 }
 
 impl Remote<'_> {
-    fn fetch(&self, depth: &[&str], wanted: &[&str]) -> Result<()> {
+    fn fetch(&self, depth: &[&str], refspecs: &[&str]) -> Result<()> {
         let arguments = [&["fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--prune"], depth].concat();
         let mut failures = 0;
         loop {
-            let Err(error) = self.ask(&arguments, wanted) else { return Ok(()) };
+            let Err(error) = self.run(&arguments, refspecs) else { return Ok(()) };
             failures += 1;
-            let is_transient = PASSING.iter().any(|words| error.to_string().contains(words));
-            self.repository.watch.sleep(self.patience.pause(failures, None).filter(|_| is_transient).ok_or(error)?)?;
+            let is_transient = TRANSIENT_MESSAGES.iter().any(|words| error.to_string().contains(words));
+            self.repository
+                .watch
+                .sleep(self.retry_policy.pause(failures, None).filter(|_| is_transient).ok_or(error)?)?;
         }
     }
 
-    fn ask(&self, before: &[&str], after: &[&str]) -> Result<()> {
-        let (repository, url) = (self.repository, self.repository.git.url.as_str());
+    fn run(&self, before: &[&str], after: &[&str]) -> Result<()> {
+        let repository = self.repository;
+        let url = repository.git.url.as_str();
         let mut git = repository.command(&[before, &["--", url], after].concat());
         git.env("GIT_TERMINAL_PROMPT", "0").env("GCM_INTERACTIVE", "never");
         git.env_remove("SSH_ASKPASS").env("SSH_ASKPASS_REQUIRE", "never");
-        // Not for every submodule, or the user's `insteadOf` could not lead one to a local clone.
+        // This is set only for remote helpers, so that the user's `insteadOf` can still map a submodule to a local clone.
         if !self.may_be_local && names_a_helper(url) {
             git.env("GIT_PROTOCOL_FROM_USER", "0");
         }
@@ -113,8 +117,8 @@ impl Remote<'_> {
         {
             git.env("GIT_SSL_CAINFO", authorities);
         }
-        let silence = self.patience.stall.saturating_mul(STALLS);
+        let stall_timeout = self.retry_policy.stall.saturating_mul(STALL_FACTOR);
         let discard = |output: &mut _| Ok(io::copy(output, &mut io::sink())?);
-        program::stream(&mut git, &repository.place(), silence, repository.watch, discard).map(drop)
+        program::stream(&mut git, &repository.place(), stall_timeout, repository.watch, discard).map(drop)
     }
 }

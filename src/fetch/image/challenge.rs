@@ -22,7 +22,9 @@ pub fn parse(mut rest: &str) -> Vec<Challenge> {
             Some(after) => {
                 rest = after.trim_start();
                 let value = take_value(&mut rest);
-                challenges.last_mut().map(|challenge| challenge.parameters.insert(name, value));
+                if let Some(challenge) = challenges.last_mut() {
+                    challenge.parameters.insert(name, value);
+                }
             }
         }
     }
@@ -36,7 +38,8 @@ fn take_until<'a>(rest: &mut &'a str, ends: &[char]) -> &'a str {
 
 fn take_value(rest: &mut &str) -> String {
     let Some(quoted) = rest.strip_prefix('"') else { return take_until(rest, &[' ', '\t', ',']).into() };
-    let (mut characters, mut value) = (quoted.chars(), String::new());
+    let mut characters = quoted.chars();
+    let mut value = String::new();
     while let Some(character) = characters.next().filter(|&character| character != '"') {
         value.extend(if character == '\\' { characters.next() } else { Some(character) });
     }

@@ -64,7 +64,7 @@ impl Saved {
     }
 }
 
-/// A registry's host, from any of the ways to write it.
+/// Returns a registry's host, given a URL, a repository or any alias of Docker Hub.
 pub fn host_of(key: &str) -> &str {
     match key.split_once("://").map_or(key, |(_, rest)| rest).split('/').next().unwrap_or_default() {
         "index.docker.io" | "registry-1.docker.io" => DOCKER_HUB,
@@ -72,7 +72,7 @@ pub fn host_of(key: &str) -> &str {
     }
 }
 
-/// A public image needs no login, so a fault here is only a warning.
+/// Finds the saved login for `host`. A public image needs none, so a failure here is only a warning.
 pub fn find(host: &str, watch: &Watch) -> Option<Login> {
     let dir = env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".docker")))?;
     let path = dir.join("config.json");
@@ -87,19 +87,24 @@ pub fn find(host: &str, watch: &Watch) -> Option<Login> {
     };
     let own = config.cred_helpers.iter().find(|(key, _)| host_of(key) == host).map(|(_, helper)| helper);
     let helper = Some(own.unwrap_or(&config.creds_store)).filter(|helper| !helper.is_empty());
-    let helped =
-        helper.and_then(|helper| ask(helper, host, watch).inspect_err(|it| watch.warn(it.to_string())).ok()?);
-    helped.or_else(|| config.auths.iter().filter(|(key, _)| host_of(key) == host).find_map(|(_, saved)| saved.login()))
+    if let Some(helper) = helper {
+        match ask_helper(helper, host, watch) {
+            Ok(Some(login)) => return Some(login),
+            Ok(None) => {}
+            Err(error) => watch.warn(error.to_string()),
+        }
+    }
+    config.auths.iter().filter(|(key, _)| host_of(key) == host).find_map(|(_, saved)| saved.login())
 }
 
-fn ask(helper: &str, host: &str, watch: &Watch) -> Result<Option<Login>> {
+fn ask_helper(helper: &str, host: &str, watch: &Watch) -> Result<Option<Login>> {
     let (question, mut writer) = io::pipe()?;
     writer.write_all(if host == DOCKER_HUB { DOCKER_HUB_KEY } else { host }.as_bytes())?;
     drop(writer);
     let mut command = program::command(&format!("docker-credential-{helper}"));
     match program::run(command.arg("get").stdin(question), "Docker's credential helper", watch) {
         Ok(answer) => Ok(serde_json::from_slice::<Saved>(&answer).ok().and_then(|saved| saved.login())),
-        // It fails when it has no login, too. Only one that is missing comes with a hint.
+        // A helper also fails when it has no login for the host. Only the error for a missing helper has a hint.
         Err(Error::Miss { hint: None, .. }) => Ok(None),
         Err(error) => Err(error),
     }

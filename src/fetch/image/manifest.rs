@@ -21,7 +21,7 @@ const MAX_LAYERS: usize = 1000;
 pub struct Blob {
     pub pin: Pin,
     pub size: Option<u64>,
-    /// The part of a registry that has it: `manifests` or `blobs`.
+    /// The registry's endpoint for this blob, which is `manifests` or `blobs`.
     pub section: &'static str,
     pub limit: &'static Limit,
 }
@@ -29,13 +29,13 @@ pub struct Blob {
 #[derive(Debug)]
 pub struct Manifest {
     pub config: Blob,
-    /// The lowest first.
+    /// The layers are in the order in which they are applied.
     pub layers: Vec<Blob>,
 }
 
 #[derive(Debug)]
 pub enum Document {
-    /// Its entry for this platform.
+    /// An index, of which only the entry for this platform is kept.
     Index(Blob),
     Manifest(Manifest),
 }
@@ -65,8 +65,8 @@ struct Platform {
 }
 
 impl Platform {
-    /// A later variant of amd64 would not run on every machine that shares a cache.
-    fn is_ours(&self) -> bool {
+    /// Only baseline amd64 is accepted. A later variant would not run on every machine that shares a cache.
+    fn is_supported(&self) -> bool {
         matches!(self.name().as_str(), "linux/amd64" | "linux/amd64/v1")
     }
 
@@ -76,13 +76,13 @@ impl Platform {
     }
 }
 
-/// Refuses a configuration that is not of layers. Gives the platform that it names, if that is another.
+/// Refuses a configuration whose file system is not made of layers. Returns its platform, if that is unsupported.
 pub fn check_config(config: &[u8]) -> Result<Option<String>> {
     let config: Value = serde_json::from_slice(config).unwrap_or_default();
     if let Some(kind) = config["rootfs"]["type"].as_str().filter(|kind| *kind != "layers") {
         return Err(unusable(format!("its file system is of the type {kind:?}")));
     }
-    Ok(Platform::deserialize(config).ok().filter(|platform| !platform.is_ours()).map(|platform| platform.name()))
+    Ok(Platform::deserialize(config).ok().filter(|platform| !platform.is_supported()).map(|platform| platform.name()))
 }
 
 pub fn unusable(why: impl std::fmt::Display) -> Error {
@@ -119,13 +119,13 @@ impl Descriptor {
 }
 
 impl Document {
-    /// `mediaType` is optional, so the fields decide.
+    /// `mediaType` is optional, so the fields that are present tell an index from a manifest.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         match serde_json::from_slice(bytes).map_err(|error| unusable(format!("its manifest is malformed: {error}")))? {
             Fields { manifests: Some(entries), config: None, layers: None } => {
                 let mut known = entries.iter().filter(|entry| MEDIA_TYPES.contains(&entry.media_type.as_str()));
-                let ours = known.clone().find(|entry| entry.platform.as_ref().is_some_and(Platform::is_ours));
-                let chosen = ours.or_else(|| known.find(|entry| entry.platform.is_none())).ok_or_else(|| {
+                let supported = known.clone().find(|entry| entry.platform.as_ref().is_some_and(Platform::is_supported));
+                let chosen = supported.or_else(|| known.find(|entry| entry.platform.is_none())).ok_or_else(|| {
                     let names: Vec<_> =
                         entries.iter().flat_map(|it| &it.platform).take(20).map(Platform::name).collect();
                     unusable(format!("it is for [{}], and not for linux/amd64", names.join(", ")))

@@ -18,7 +18,7 @@ use fs_err as fs;
 use super::download_dir::DownloadDir;
 use super::mirror::{self, Mirrors};
 use super::place::search;
-use super::receive::{Arrived, Receiver};
+use super::receive::{Downloaded, Receiver};
 use super::{Error, Fetched, Fetcher, Result, export, joined};
 use crate::derivation::{Action, Download, Image, Pin};
 use crate::tree::Dir;
@@ -28,13 +28,13 @@ use manifest::{Blob, Document, Manifest};
 use registry::Registry;
 
 /// How many layers are downloaded at once, while an earlier one is unpacked.
-const AHEAD: usize = 4;
-const NESTED_INDEXES: usize = 8;
+const PARALLEL_LAYERS: usize = 4;
+const MAX_NESTED_INDEXES: usize = 8;
 
 struct Pull<'a> {
     fetcher: &'a Fetcher<'a>,
     mirrors: &'a Mirrors,
-    /// `None` for a look at what is at hand.
+    /// This is `None` when drv only checks what is available offline.
     registry: Option<Registry<'a>>,
     digest: Pin,
 }
@@ -51,18 +51,21 @@ impl Fetcher<'_> {
         if let Some(platform) = manifest::check_config(&pull.read(&manifest.config, watch)?)? {
             watch.warn(format!("the image `{}` is for {platform}, so its programs may not run", image.repository));
         }
-        let (staging, mut root) = (self.store.staging(watch)?, Dir::default());
-        pull.each(&manifest.layers, watch, |_, layer| Ok(archive::apply_layer(&mut root, layer, &staging, watch)?))?;
+        let staging = self.store.staging(watch)?;
+        let mut root = Dir::default();
+        pull.for_each_blob(&manifest.layers, watch, |_, layer| {
+            Ok(archive::apply_layer(&mut root, layer, &staging, watch)?)
+        })?;
         let has_answered = pull.registry.is_some_and(|registry| registry.has_answered());
         let url = Action::Image(image.clone()).locations().pop().filter(|_| has_answered);
         Ok(Fetched { staged: staging.finish(root.into())?, url })
     }
 
-    pub(super) fn image_is_at_hand(&self, image: &Image, watch: &Watch) -> bool {
+    pub(super) fn image_is_available_offline(&self, image: &Image, watch: &Watch) -> bool {
         let pull = Pull { fetcher: self, mirrors: &self.mirrors, registry: None, digest: image.digest };
         let is_available_offline = |blob: &Blob| {
-            DownloadDir::place(self.store, "blob", &blob.pin.hex()).join("bytes").exists()
-                || self.file_is_at_hand(&blob.pin, &blob.download(), watch)
+            DownloadDir::path_for(self.store, "blob", &blob.pin.hex()).join("bytes").exists()
+                || self.file_is_available_offline(&blob.pin, &blob.download(), watch)
         };
         pull.manifest(watch)
             .is_ok_and(|(_, it)| is_available_offline(&it.config) && it.layers.iter().all(is_available_offline))
@@ -71,7 +74,7 @@ impl Fetcher<'_> {
     pub(super) fn export_image(&self, image: &Image, dir: &Path, watch: &Watch) -> Result<()> {
         let pull = self.pull(image, &self.mirrors)?;
         let (documents, Manifest { config, layers }) = pull.manifest(watch)?;
-        pull.each(&[documents, vec![config], layers].concat(), watch, |blob, path| {
+        pull.for_each_blob(&[documents, vec![config], layers].concat(), watch, |blob, path| {
             let mut bytes = watch.stoppable(fs::File::open(path)?);
             export::write(dir, &mirror::path_of(&blob.pin), |out| Ok(io::copy(&mut bytes, out).map(drop)?))
         })
@@ -85,84 +88,95 @@ impl Blob {
 }
 
 impl Pull<'_> {
-    /// The manifest for this platform, and the documents that led to it, itself included.
+    /// Returns the chain of documents from the image's digest to this platform's manifest, and that manifest.
     fn manifest(&self, watch: &Watch) -> Result<(Vec<Blob>, Manifest)> {
-        let (mut way, mut next) = (Vec::new(), Blob::manifest(self.digest));
-        while way.len() <= NESTED_INDEXES {
+        let mut documents = Vec::new();
+        let mut next = Blob::manifest(self.digest);
+        while documents.len() <= MAX_NESTED_INDEXES {
             let document = Document::parse(&self.read(&next, watch)?)?;
-            way.push(next);
+            documents.push(next);
             match document {
                 Document::Index(chosen) => next = chosen,
-                Document::Manifest(manifest) => return Ok((way, manifest)),
+                Document::Manifest(manifest) => return Ok((documents, manifest)),
             }
         }
-        Err(manifest::unusable(format!("its indexes are nested more than {NESTED_INDEXES} deep")))
+        Err(manifest::unusable(format!("its indexes are nested more than {MAX_NESTED_INDEXES} deep")))
     }
 
     fn read(&self, blob: &Blob, watch: &Watch) -> Result<Vec<u8>> {
         Ok(limit::REPLY_SIZE.read(fs::File::open(&self.blob(blob, watch)?.path)?)?)
     }
 
-    /// Hands over the blobs in order, while the next few arrive.
-    fn each(&self, blobs: &[Blob], watch: &Watch, mut take: impl FnMut(&Blob, &Path) -> Result<()>) -> Result<()> {
+    /// Passes the blobs to `take` in order, while the next few are downloaded.
+    fn for_each_blob(
+        &self,
+        blobs: &[Blob],
+        watch: &Watch,
+        mut take: impl FnMut(&Blob, &Path) -> Result<()>,
+    ) -> Result<()> {
         thread::scope(|scope| {
             let mut starts = blobs.iter().map(|blob| {
-                let own = watch.child();
-                (blob, own.clone(), scope.spawn(move || self.blob(blob, &own)))
+                let blob_watch = watch.child();
+                (blob, blob_watch.clone(), scope.spawn(move || self.blob(blob, &blob_watch)))
             });
-            let mut running: VecDeque<_> = starts.by_ref().take(AHEAD).collect();
+            let mut running: VecDeque<_> = starts.by_ref().take(PARALLEL_LAYERS).collect();
             for number in 1.. {
-                let Some((blob, shown, download)) = running.pop_front() else { break };
+                let Some((blob, blob_watch, download)) = running.pop_front() else { break };
                 watch.say(format!("part {number} of {}", blobs.len()));
                 while !download.is_finished() {
-                    watch.begin(shown.progress().done, blob.size.unwrap_or(0));
+                    watch.begin(blob_watch.progress().done, blob.size.unwrap_or(0));
                     thread::sleep(Duration::from_millis(5));
                 }
-                let arrived = joined(download)?;
+                let downloaded = joined(download)?;
                 running.extend(starts.next());
-                take(blob, &arrived.path)?;
+                take(blob, &downloaded.path)?;
             }
             Ok(())
         })
     }
 
-    /// The limit on all layers together goes by their stated sizes, so those must be true.
-    fn blob(&self, blob: &Blob, watch: &Watch) -> Result<Arrived> {
+    /// Gets a blob and checks its size. The limit on an image's total size relies on the sizes that the manifest states.
+    fn blob(&self, blob: &Blob, watch: &Watch) -> Result<Downloaded> {
         blob.limit.check(blob.size.unwrap_or(0))?;
-        let arrived = self.obtain(blob, watch)?;
-        match (blob.size, arrived.file.size) {
+        let downloaded = self.obtain(blob, watch)?;
+        match (blob.size, downloaded.file.size) {
             (Some(stated), size) if stated != size => {
                 Err(manifest::unusable(format!("its part {} has {size} bytes, and not {stated}", blob.pin)))
             }
-            _ => Ok(arrived),
+            _ => Ok(downloaded),
         }
     }
 
-    /// Each is kept until `gc`, for the next image on the same base and for an export.
-    fn obtain(&self, blob: &Blob, watch: &Watch) -> Result<Arrived> {
-        let (store, pin) = (self.fetcher.store, &blob.pin);
-        let shelf = DownloadDir::take(store, "blob", &pin.hex(), watch)?;
-        let kept = shelf.path().join("bytes");
+    /// Gets a blob from `downloads/`, a mirror or the registry. It is kept until `gc`, for exports and for other images
+    /// on the same base.
+    fn obtain(&self, blob: &Blob, watch: &Watch) -> Result<Downloaded> {
+        let store = self.fetcher.store;
+        let pin = &blob.pin;
+        let dir = DownloadDir::lock(store, "blob", &pin.hex(), watch)?;
+        let kept = dir.path().join("bytes");
         if kept.exists() {
             let scratch = store.scratch()?;
             let link = scratch.path().join("bytes");
             fs::hard_link(&kept, &link)?;
-            let arrived = Receiver::open(&link, Some(pin), watch)?.finish();
-            if arrived.pin == *pin {
-                return Ok(arrived.kept_by(scratch));
+            let downloaded = Receiver::open(&link, Some(pin), watch)?.finish();
+            if downloaded.pin == *pin {
+                return Ok(downloaded.with_scratch(scratch));
             }
-            shelf.clear()?;
+            dir.clear()?;
         }
         let download = blob.download();
+        // The last place, `None`, stands for the registry.
         let places = self.mirrors.places(store, pin, &download, watch).map(Some).chain([None]);
-        let arrived = search(places, watch, |place| match (place.transpose()?, &self.registry) {
-            (Some(place), registry) if registry.is_some() || place.is_available_offline() => {
-                self.fetcher.get(&place, Some(pin), watch)
+        let downloaded = search(places, watch, |place| {
+            let offline = || Error::Offline(pin.to_string());
+            let Some(place) = place else { return self.registry.as_ref().ok_or_else(offline)?.get(blob, watch) };
+            let place = place?;
+            if self.registry.is_none() && !place.is_available_offline() {
+                return Err(offline());
             }
-            (None, Some(registry)) => registry.get(blob, watch),
-            _ => Err(Error::Offline(pin.to_string())),
+            self.fetcher.get(&place, Some(pin), watch)
         })?;
-        fs::hard_link(&arrived.path, kept)?;
-        Ok(arrived)
+        fs::hard_link(&downloaded.path, kept)?;
+        Ok(downloaded)
     }
 }

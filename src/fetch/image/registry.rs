@@ -9,8 +9,8 @@ use url::{Host, Url, form_urlencoded};
 use super::challenge::{self, Challenge};
 use super::login::{self, DOCKER_HUB, Login};
 use super::manifest::{Blob, MEDIA_TYPES};
-use crate::fetch::receive::Arrived;
-use crate::fetch::transfer::Wanted;
+use crate::fetch::receive::Downloaded;
+use crate::fetch::transfer::Expected;
 use crate::fetch::{Error, Fetcher, Result};
 use crate::http::{self, Method, Request, Response, redact};
 use crate::limit;
@@ -20,13 +20,13 @@ pub struct Registry<'a> {
     fetcher: &'a Fetcher<'a>,
     host: String,
     name: String,
-    /// Where `/v2/` lies.
+    /// The URL under which `/v2/` is served.
     origin: Mutex<Url>,
     authorization: Mutex<Option<String>>,
     has_answered: AtomicBool,
 }
 
-/// The host, the origin and the repository's name, by Docker's rules. A scheme in front asks for plain HTTP.
+/// Splits a repository into its host, origin and name by Docker's rules. A leading `http://` selects plain HTTP.
 fn locate(repository: &str) -> Option<(String, Url, String)> {
     let (scheme, rest) = repository.split_once("://").map_or((None, repository), |(scheme, rest)| (Some(scheme), rest));
     let (host, name) = match rest.split_once('/') {
@@ -37,7 +37,10 @@ fn locate(repository: &str) -> Option<(String, Url, String)> {
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         part.starts_with(is_plain) && part.chars().all(|c| is_plain(c) || "._-".contains(c))
     };
-    let (host, name) = (login::host_of(host), Some(name).filter(|name| name.split('/').all(is_part))?);
+    if !name.split('/').all(is_part) {
+        return None;
+    }
+    let host = login::host_of(host);
     if host == DOCKER_HUB {
         let name = if name.contains('/') { name.into() } else { format!("library/{name}") };
         return Some((host.into(), "https://registry-1.docker.io".parse().ok()?, name));
@@ -68,17 +71,17 @@ impl<'a> Registry<'a> {
         self.has_answered.load(Relaxed)
     }
 
-    pub fn get(&self, blob: &Blob, watch: &Watch) -> Result<Arrived> {
+    pub fn get(&self, blob: &Blob, watch: &Watch) -> Result<Downloaded> {
         let digest: String = blob.pin.digests().map(|(algorithm, hex)| format!("{algorithm}:{hex}")).collect();
         let url = format!("{}v2/{}/{}/{digest}", self.origin.lock(), self.name, blob.section);
         if self.fetcher.options.offline {
             return Err(Error::Offline(url));
         }
         let accepted = if blob.section == "manifests" { MEDIA_TYPES.join(", ") } else { "*/*".into() };
-        let ask = |request: Request| self.send(&request.header("accept", &accepted), &url, watch);
-        let wanted = Wanted { pin: Some(&blob.pin), size: blob.size, limit: blob.limit };
-        match self.fetcher.download(&url, wanted, &ask, watch) {
-            // That is how a server that wants TLS answers plain HTTP.
+        let send = |request: Request| self.send(&request.header("accept", &accepted), &url, watch);
+        let expected = Expected { pin: Some(&blob.pin), size: blob.size, limit: blob.limit };
+        match self.fetcher.download(&url, expected, &send, watch) {
+            // A server that requires TLS answers plain HTTP with a 400.
             Err(Error::Http(http::Error { cause: http::Cause::Status(status), .. }))
                 if status == 400 && url.starts_with("http:") && !self.has_answered() =>
             {
@@ -89,12 +92,12 @@ impl<'a> Registry<'a> {
         }
     }
 
-    /// A token lasts minutes, so any request may need a new one.
+    /// Sends a request, and authenticates if the registry asks. A token lasts minutes, so any request may need a new one.
     fn send(&self, request: &Request, url: &str, watch: &Watch) -> Result<Response> {
         let send = |authorization| self.fetcher.client.send(&request.clone().authorization(authorization), watch);
-        let held = self.authorization.lock().clone();
-        let mut response = send(held)?;
-        // Wherever a redirect led has no claim to the user's login.
+        let cached = self.authorization.lock().clone();
+        let mut response = send(cached)?;
+        // The login goes only to the registry itself, never to the target of a redirect.
         if response.status() == 401
             && response.url().origin() == self.origin.lock().origin()
             && let Some(authorization) = self.authorize(&response, watch)?
@@ -139,7 +142,7 @@ impl<'a> Registry<'a> {
             Request::get(realm)
         };
         let request = request.authorization(login.and_then(Login::basic));
-        let response = self.fetcher.client.send(&request.patience(self.fetcher.patience()), watch)?;
+        let response = self.fetcher.client.send(&request.retry_policy(self.fetcher.retry_policy()), watch)?;
         if response.status() != 200 {
             return Err(self.refusal(&place, response));
         }
@@ -149,12 +152,12 @@ impl<'a> Registry<'a> {
         token.map(String::from).ok_or_else(|| Error::miss(place, "its reply holds no token"))
     }
 
-    /// In the registry's own words, where it has any.
+    /// Builds the error for a refused request, with the registry's own message if it sent one.
     fn refusal(&self, place: &str, response: Response) -> Error {
         let status = response.status();
         let reply: Value =
             serde_json::from_slice(&limit::REPLY_SIZE.read(response).unwrap_or_default()).unwrap_or_default();
-        // Only the code is required.
+        // The specification requires `code`, and makes `message` optional.
         let message = first_text(&reply["errors"][0], ["message", "code"]);
         let message = message.map(|text| format!(": {:.300}", text.escape_debug().to_string()));
         let hint = match status {

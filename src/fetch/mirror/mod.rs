@@ -18,12 +18,12 @@ pub struct Mirrors {
     servers: Vec<String>,
 }
 
-/// Where a mirror that drv wrote keeps the file with this pin.
+/// The path of a pinned file in an exported mirror.
 pub fn path_of(pin: &Pin) -> String {
     format!("{}/{}", algorithm(pin), pin.hex())
 }
 
-/// The one that [`Pin::hex`] is of.
+/// The algorithm of the digest that [`Pin::hex`] returns.
 fn algorithm(pin: &Pin) -> &'static str {
     if pin.sha256().is_some() { "sha256" } else { "sha512" }
 }
@@ -40,8 +40,8 @@ impl Mirrors {
         all
     }
 
-    /// Where the file with this pin may be, the cheapest guesses first. A folder's other files are hashed only when
-    /// those have been drawn and found wanting.
+    /// Lists where the pinned file may be, with the cheapest guesses first. The iterator is lazy: a folder's other files
+    /// are hashed only after every guess has failed.
     pub fn places<'a>(
         &'a self,
         store: &'a Store,
@@ -59,7 +59,7 @@ impl Mirrors {
         local.map(|path| path.map(Place::Path)).chain(served.map(Ok))
     }
 
-    /// The files of the folders that were seen to have this hash.
+    /// Searches each folder for a file with this hash.
     pub fn found<'a>(
         &'a self,
         store: &'a Store,
@@ -70,7 +70,7 @@ impl Mirrors {
         self.folders.iter().filter_map(|folder| folder.find(store, pin, download, watch).transpose())
     }
 
-    /// Where a file may be that has no hash to be found by: at `path` in a server, or under its last part in a folder.
+    /// Lists where a file with no known hash may be: at `path` on a server, or under the same file name in a folder.
     pub fn named(&self, path: &str, watch: &Watch) -> Vec<Place> {
         let name = Path::new(path).file_name();
         let files = self.folders.iter().flat_map(|folder| folder.files(watch));

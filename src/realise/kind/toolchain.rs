@@ -39,7 +39,7 @@ pub fn install(store: &Store, job: &Job, watch: &Watch) -> Result<Staged> {
         watch.advance(package.totals.bytes);
         tree
     };
-    // On the shared threads, this long job would hold up every short one behind it.
+    // This uses a pool of its own, because on the global pool this long job would delay every short one.
     let threads = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
     for package in threads.install(|| packages.par_iter().with_max_len(1).map(unpack).collect::<Result<Vec<_>, _>>())? {
         root.install(&package)?;
@@ -58,7 +58,7 @@ fn merged_usr() -> Result<Dir> {
     Ok(root)
 }
 
-/// Has a package's `/bin/sh` written where it will end up.
+/// A sink that follows top-level symlinks, so that a package's `/bin/sh` is written at its final path, `/usr/bin/sh`.
 struct ThroughLinks<'a> {
     root: Dir,
     sink: &'a dyn Sink,

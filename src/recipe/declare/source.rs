@@ -28,7 +28,7 @@ const KEYS: &[&str] = &[
     "runtime",
 ];
 
-/// How a source comes by its unpatched tree.
+/// How a source gets its unpatched tree.
 pub enum Tree {
     Unpacked { archive: Work, unpack: Unpack },
     Whole(Work, Inputs),
@@ -49,7 +49,7 @@ impl Patch {
 }
 
 impl Catalog {
-    /// Declares `NAME/archive`, `NAME/tree`, `NAME/patches` and `NAME`, or as many as there is work for.
+    /// Declares `NAME`, and those of `NAME/archive`, `NAME/tree` and `NAME/patches` that the source needs.
     pub fn add_source(&mut self, head: Head, tree: Tree, patches: Vec<Patch>, references: Inputs) -> Result<Text> {
         let (work, mut inputs) = match tree {
             Tree::Whole(work, inputs) => (work, inputs),
@@ -128,7 +128,8 @@ fn download(table: &mut Table) -> Result<Download> {
 }
 
 fn pinned(table: &mut Table, download: Download) -> Result<Action> {
-    let (sha256, sha512) = (table.take("sha256", Value::text)?, table.take("sha512", Value::text)?);
+    let sha256 = table.take("sha256", Value::text)?;
+    let sha512 = table.take("sha512", Value::text)?;
     Ok(Action::Fetch { pin: upstream::pin(sha256.as_ref(), sha512.as_ref(), &table.at, &download)?, download })
 }
 
@@ -138,7 +139,8 @@ fn unpack(table: &mut Table) -> Result<Unpack> {
 }
 
 fn archive(table: &mut Table) -> Result<Tree> {
-    let (download, unpack) = (download(table)?, unpack(table)?);
+    let download = download(table)?;
+    let unpack = unpack(table)?;
     match table.take("tree_hash", Value::text)? {
         None => Ok(Tree::Unpacked { archive: pinned(table, download)?.into(), unpack }),
         Some(pin) if table.has("sha256") || table.has("sha512") => Err((pin.at.error("this source has two pins"))
@@ -164,7 +166,7 @@ fn git(table: &mut Table) -> Result<Action> {
     Ok(Action::Git(Git { rev: upstream::commit(&rev, &url)?, url, submodules: submodules.unwrap_or_default() }))
 }
 
-/// Debian's own files are `NAME/debian`, which is fetched only if something names it.
+/// Declares a Debian source. Its `debian` directory is `NAME/debian`, which is fetched only if something names it.
 fn debian(catalog: &mut Catalog, head: &Head, table: &mut Table, patches: &mut Vec<Patch>) -> Result<Tree> {
     let source = toolchain::package_name(table.need("debian", Value::text)?)?;
     let query = Box::new(Query { source: Some(source), suite: toolchain::suite(table)?, ..Query::default() });
@@ -179,10 +181,11 @@ fn debian(catalog: &mut Catalog, head: &Head, table: &mut Table, patches: &mut V
 }
 
 fn patch(catalog: &mut Catalog, scope: &Scope, source: &Head, text: Text, position: usize) -> Result<Patch> {
-    let (place, at) = match scope.reference(text.clone())? {
+    let place = match scope.reference(text.clone())? {
         Reference::Within(holder, path) => return Ok(Patch::within(holder, path)),
-        Reference::Files(place) => (place, text.at.clone()),
+        Reference::Files(place) => place,
     };
+    let at = text.at.clone();
     let name = text.text.rsplit('/').next().unwrap_or_default();
     let head = Head { at, ..source.part(&format!("patches/{}/{name}", position + 1)).internal() };
     // A series names the files around it, so its whole directory is taken.

@@ -9,7 +9,7 @@ use crate::recipe::lock::{Part, Query, check_snapshot};
 use crate::recipe::syntax::document::Text;
 use crate::recipe::syntax::table::{Table, Value};
 
-/// It no longer changes, so its locks do not rot, and its C library is old enough for most hosts.
+/// bookworm no longer changes, so its locks stay valid, and its C library is old enough for most hosts.
 const DEFAULT_SUITE: &str = "bookworm";
 
 pub fn declare(catalog: &mut Catalog, scope: &Scope, name: Text, value: Value) -> Result<()> {
@@ -67,7 +67,8 @@ pub fn package_name(name: Text) -> Result<String> {
     apt_word(name, "a Debian package").map_err(|error| error.with_hint("write each package as a string of its own"))
 }
 
-/// These words reach `apt`, which must not take one for an option or a pattern. `=`, `:` and `~` are for versions.
+/// Checks a word that is passed to `apt`, which must not read it as an option or a pattern. Versions need `=`, `:` and
+/// `~`.
 fn apt_word(word: Text, what: &str) -> Result<String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "+-.=:~".contains(c);
     if word.text.starts_with(|c: char| c.is_ascii_alphanumeric()) && word.text.chars().all(allowed) {

@@ -28,11 +28,11 @@ pub fn download(urls: &[Text], at: &At) -> Result<Download> {
     Ok(Download { urls: urls.iter().map(|url| url.text.clone()).collect(), file_name, ..Download::default() })
 }
 
-/// `at` and `download` are for saying that there is no hash.
+/// Parses a pin. `at` and `download` are used only in the error messages.
 pub fn pin(sha256: Option<&Text>, sha512: Option<&Text>, at: &At, download: &Download) -> Result<Pin> {
     let url = download.urls.first().map_or("URL".into(), |url| redact(url));
     let hint = || format!("`drv hash {}` gives the `sha256` to paste", shlex::try_quote(&url).unwrap_or_default());
-    // The first is tried alone, so that a fault is shown on its own line.
+    // `sha256` is checked alone first, so that an error in it points at its own line.
     if let Some(sha256) = sha256 {
         sha256.parse(|text| Pin::parse(Some(text), None)).map_err(|error| error.with_hint(hint()))?;
     }
@@ -55,7 +55,7 @@ pub fn commit(rev: &Text, url: &str) -> Result<String> {
     Err(rev.at.error(format!("`{}` is not a full commit hash of 40 hex digits", rev.text)).with_hint(hint))
 }
 
-/// `REPOSITORY[:TAG]@sha256:HEX`. The tag is a comment.
+/// Parses `REPOSITORY[:TAG]@sha256:HEX`. The tag is ignored.
 pub fn image(reference: &Text) -> Result<Image> {
     let Some((name, digest)) = reference.text.split_once("@sha256:").filter(|(name, _)| !name.is_empty()) else {
         return Err((reference.at.error(format!("the image `{}` is not pinned by a digest", reference.text)))
@@ -65,7 +65,7 @@ pub fn image(reference: &Text) -> Result<Image> {
     Ok(Image { repository: repository.into(), digest: reference.parse(|_| Pin::parse(Some(digest), None))? })
 }
 
-/// Goes from a directory by these names, which are escaped, or up by `..`.
+/// Appends each name in `route` to a directory's URL, with escaping. The name `..` goes up one level.
 pub fn follow(dir: &Url, route: &[&str]) -> Url {
     let mut url = dir.clone();
     if let Ok(mut path) = url.path_segments_mut() {
