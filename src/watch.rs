@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// How long blocked work may go without looking for a request to stop.
+/// Blocked work checks for a request to stop at least this often.
 pub const TICK: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
@@ -16,13 +16,13 @@ pub const TICK: Duration = Duration::from_millis(50);
 pub struct Interrupted;
 
 impl From<Interrupted> for io::Error {
-    // Not `ErrorKind::Interrupted`, which the standard library retries.
+    // The kind is not `ErrorKind::Interrupted`, because the standard library retries that one.
     fn from(error: Interrupted) -> Self {
         Self::other(error)
     }
 }
 
-/// How far one piece of work has come. A `total` of zero means unknown.
+/// This is how far one piece of work has come. A `total` of zero means that it is unknown.
 pub struct Progress {
     pub done: u64,
     pub total: u64,
@@ -36,7 +36,7 @@ struct Counters {
     line: Mutex<String>,
 }
 
-/// Clones share everything. The work writes and the display polls, so reporting costs an atomic add.
+/// Clones of a watch share all their state. The work writes and the display polls, so a report costs an atomic add.
 #[derive(Clone)]
 pub struct Watch {
     stop: Arc<AtomicBool>,
@@ -55,7 +55,7 @@ impl Watch {
         Self { stop, warn: Arc::new(warn), counters: Arc::default() }
     }
 
-    /// A watch with counters of its own, which stops when this one does.
+    /// Returns a watch that has its own counters, and that stops when this one does.
     pub fn child(&self) -> Self {
         Self { counters: Arc::default(), ..self.clone() }
     }
@@ -82,7 +82,7 @@ impl Watch {
         (self.warn)(message.as_ref());
     }
 
-    /// Starts the count of bytes afresh.
+    /// Resets the count of bytes.
     pub fn begin(&self, done: u64, total: u64) {
         self.counters.done.store(done, Relaxed);
         self.counters.total.store(total, Relaxed);
@@ -102,12 +102,12 @@ impl Watch {
         Progress { done: done.load(Relaxed), total: total.load(Relaxed), line: line.lock().clone() }
     }
 
-    /// Counts what is read through it, and fails once the work should stop.
+    /// Wraps a reader so that it counts its bytes as progress, and fails once the work should stop.
     pub fn reader<R: Read>(&self, inner: R) -> Watched<R> {
         Watched { inner, watch: self.clone(), counted: true }
     }
 
-    /// The same without the count, for bytes that are counted elsewhere.
+    /// Wraps a reader so that it fails once the work should stop. Use this for bytes that are counted elsewhere.
     pub fn stoppable<R: Read>(&self, inner: R) -> Watched<R> {
         Watched { counted: false, ..self.reader(inner) }
     }

@@ -1,7 +1,7 @@
-//! A build's sandbox with a person in it, in place of the script.
+//! Runs an interactive shell or a user's command in a build's sandbox, in place of the script.
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::{env, io};
@@ -17,30 +17,24 @@ use super::{Mount, Result, Spec, init, scratch};
 use crate::watch::{TICK, Watch};
 
 pub struct BuildShell {
-    /// Empty for a shell.
+    /// The command to run. If it is empty, a shell runs.
     pub command: Vec<OsString>,
     pub prompt: String,
-    /// Stands at `/build`, in place of the scratch directory's.
+    /// This directory is mounted at `/build`, in place of the one in the scratch directory.
     pub build_dir: Option<PathBuf>,
-    /// More inputs, which are the user's own files. A writable one is not copied.
+    /// These extra inputs are the user's own files. A writable one is mounted directly, not copied.
     pub live: Vec<Mount>,
 }
 
 impl BuildShell {
-    /// Runs on drv's standard input and output, and returns once no process of the sandbox is left.
+    /// Runs the command on drv's standard streams, and returns once no process of the sandbox is left.
     pub fn enter(&self, spec: &Spec, watch: &Watch) -> Result<ExitStatus> {
-        let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
+        let stdin = io::stdin();
+        let stdout = io::stdout();
+        let stderr = io::stderr();
         let in_foreground = [stdin.as_fd(), stdout.as_fd()].iter().all(|fd| tcgetpgrp(fd) == Ok(getpgrp()));
         let request = self.request(spec, if in_foreground { Terminal::Foreground } else { Terminal::Shared }, watch)?;
-        let status = Launcher::start(&request, [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]).and_then(|launcher| {
-            loop {
-                let [ended] = readable([launcher.ended()], TICK)?;
-                watch.check()?;
-                if ended {
-                    return Ok(launcher.wait()?.0);
-                }
-            }
-        });
+        let status = run_to_end(&request, [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()], watch);
         if in_foreground {
             // This fails only if the terminal has gone.
             let _ = init::take_terminal();
@@ -53,9 +47,11 @@ impl BuildShell {
         spec.inputs.extend(self.live.iter().map(|input| Mount { writable: false, ..input.clone() }));
         scratch::lay_out(&spec, watch)?;
         let mut request = Request { command: self.command.clone(), terminal, ..spec.request()? };
-        let written = self.live.iter().filter(|input| input.writable).map(|input| (input.inside(), &input.path));
-        for (inside, path) in written.chain(self.build_dir.iter().map(|dir| (BUILD.into(), dir))) {
-            request.layout.graft(inside, Content::bind(path, Access::Scratch)?);
+        for input in self.live.iter().filter(|input| input.writable) {
+            request.layout.graft(input.inside(), Content::bind(&input.path, Access::Scratch)?);
+        }
+        if let Some(build_dir) = &self.build_dir {
+            request.layout.graft(BUILD, Content::bind(build_dir, Access::Scratch)?);
         }
         if self.command.is_empty() {
             let has_bash = request.layout.base_has("/bin/bash".as_ref());
@@ -64,12 +60,26 @@ impl BuildShell {
             request.env.insert("PS1".into(), self.prompt.clone());
         }
         if terminal == Terminal::Foreground {
-            request.env.extend(env::var("TERM").map(|kind| ("TERM".into(), kind)));
+            if let Ok(kind) = env::var("TERM") {
+                request.env.insert("TERM".into(), kind);
+            }
             // The sandbox's `/dev/pts` is its own, and `ttyname` looks for the terminal in `/dev` next.
             if let Ok(device) = ttyname(io::stdin()) {
                 request.layout.graft("/dev/console", Content::bind(device, Access::ReadOnly)?);
             }
         }
         Ok(request)
+    }
+}
+
+fn run_to_end(request: &Request, stdio: [BorrowedFd; 3], watch: &Watch) -> Result<ExitStatus> {
+    let launcher = Launcher::start(request, stdio)?;
+    loop {
+        let [ended] = readable([launcher.ended()], TICK)?;
+        watch.check()?;
+        if ended {
+            let (status, _) = launcher.wait()?;
+            return Ok(status);
+        }
     }
 }

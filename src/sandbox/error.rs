@@ -1,7 +1,7 @@
-//! What can go wrong in and around a sandbox, and the remedy for each refusal of the kernel's.
+//! The errors of a sandbox, and the remedy for each system call that the kernel refuses.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::{env, fmt, fs, io};
 
@@ -13,6 +13,10 @@ use crate::limit::show_size;
 use crate::watch::Interrupted;
 
 const STRAYS_SHOWN: usize = 10;
+const APPARMOR_RESTRICTION: &str = "kernel/apparmor_restrict_unprivileged_userns";
+const CONTAINER_REMEDY: &str = "a container, a chroot or a security policy forbids this; start a Docker container with \
+    `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`, \
+    or a Podman one with `--security-opt unmask=ALL`";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,7 +44,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// What a shell would exit with, if the fault is that a command could not be started.
+    /// Returns the status that a shell would exit with, if the error is that a command could not be started.
     pub fn command_status(&self) -> Option<u8> {
         let Self::Refused(Refusal { stage: Stage::Start | Stage::Command, errno, .. }) = self else { return None };
         Some(if *errno == Errno::ENOENT as i32 { 127 } else { 126 })
@@ -48,7 +52,7 @@ impl Error {
 
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
-            Self::Refused(refusal) => return refusal.remedy(&sysctl),
+            Self::Refused(refusal) => return refusal.remedy(&sysctl, is_in_container()),
             Self::OutOfMemory { .. } => "lower `-j`, or state the build's `memory` or `memory_per_job` in its recipe",
             Self::Strays { .. } => "configure with `$prefix` and install with `DESTDIR=\"$destdir\"`, or delete them",
             Self::OutReplaced(_) => "write the results into `$out`",
@@ -87,24 +91,24 @@ fn listed(files: &[PathBuf]) -> String {
     text
 }
 
-/// The kind of step that failed, which decides the remedy.
+/// A stage is the kind of step that failed, which decides the remedy.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Stage {
     Namespaces,
-    /// Giving root an id in a user namespace.
+    /// The helper is mapping root to an id in a user namespace.
     MappingRoot,
     Mounts,
-    /// Making the new root the only one.
+    /// The helper is switching to the new root directory.
     Root,
     Filter,
-    /// Starting a program of the toolchain.
+    /// The helper is starting a program of the toolchain.
     Start,
-    /// Starting a program of the user's.
+    /// The helper is starting a program of the user's.
     Command,
     Directory,
 }
 
-/// A system call that failed in a helper process.
+/// A refusal is a system call that failed in a helper process.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub struct Refusal {
     stage: Stage,
@@ -113,7 +117,7 @@ pub struct Refusal {
 }
 
 impl Stage {
-    /// For `map_err`. `step` completes "the sandbox cannot …".
+    /// Returns a function for `map_err`. `step` completes the sentence "the sandbox cannot …".
     pub(super) fn to<E: Into<io::Error>>(self, step: impl ToString) -> impl FnOnce(E) -> Refusal {
         move |error| {
             let errno = error.into().raw_os_error().unwrap_or(Errno::EINVAL as i32);
@@ -126,7 +130,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let subject = if matches!(self.stage, Stage::Command | Stage::Directory) { "" } else { "the sandbox " };
         let cause = match (self.stage, Errno::from_raw(self.errno)) {
-            // The usual words for this speak of a disk.
+            // The usual message for `ENOSPC` is about a full disk, which would mislead here.
             (Stage::Namespaces, Errno::ENOSPC) => "the kernel allows no more",
             (_, errno) => errno.desc(),
         };
@@ -135,22 +139,24 @@ impl fmt::Display for Refusal {
 }
 
 impl Refusal {
-    fn remedy(&self, sysctl: &dyn Fn(&str) -> Option<u64>) -> Option<String> {
+    fn remedy(&self, sysctl: &dyn Fn(&str) -> Option<u64>, in_container: bool) -> Option<String> {
         use {Errno::*, Stage::*};
         let remedy = match (self.stage, Errno::from_raw(self.errno)) {
             (Namespaces, EPERM) if sysctl("kernel/unprivileged_userns_clone") == Some(0) => {
                 "user namespaces are switched off; as root, run `sysctl -w kernel.unprivileged_userns_clone=1`"
             }
-            // AppArmor lets the namespace be made and withholds its capabilities, so a later step is what fails.
-            (Namespaces | Mounts, EPERM | EACCES)
-                if sysctl("kernel/apparmor_restrict_unprivileged_userns") == Some(1) =>
-            {
+            // AppArmor lets the namespace be made and withholds its capabilities, so a later step is what fails. A
+            // container shows its host's setting, but a profile written inside the container cannot help.
+            (Namespaces | Mounts, EPERM | EACCES) if !in_container && sysctl(APPARMOR_RESTRICTION) == Some(1) => {
                 return Some(apparmor_remedy());
             }
             (Namespaces | Mounts | Root, EPERM | EACCES | ENOSYS) => {
-                "a container, a chroot or a security policy forbids this; start a Docker container with \
-                 `--security-opt seccomp=unconfined --security-opt apparmor=unconfined \
-                 --security-opt systempaths=unconfined`, or a Podman one with `--security-opt unmask=ALL`"
+                let mut remedy = String::from(CONTAINER_REMEDY);
+                if in_container && sysctl(APPARMOR_RESTRICTION) == Some(1) {
+                    remedy += "\nif it still fails, AppArmor on the host restricts user namespaces; as root on the \
+                               host, run `sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`";
+                }
+                return Some(remedy);
             }
             (MappingRoot, EPERM) => "run drv as an ordinary user, or leave root the capability `CAP_SETFCAP`",
             (Root, EINVAL) => {
@@ -179,9 +185,16 @@ fn apparmor_remedy() -> String {
         "AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later. As root, save this as \
          `/etc/apparmor.d/drv` and run `apparmor_parser -r /etc/apparmor.d/drv`:\n  \
          abi <abi/4.0>,\n  profile drv \"{}\" flags=(unconfined) {{ userns, }}\n\
-         or lift it for every program with `sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`",
+         The profile holds for that one path, so install drv where it will stay first. \
+         Or lift the restriction for every program with `sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`",
         program.display()
     )
+}
+
+/// Docker and Podman each leave a marker file. systemd-nspawn, LXC and Kubernetes set a variable.
+fn is_in_container() -> bool {
+    let has_marker = ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| Path::new(marker).exists());
+    has_marker || ["container", "KUBERNETES_SERVICE_HOST"].iter().any(|name| env::var_os(name).is_some())
 }
 
 fn sysctl(name: &str) -> Option<u64> {
@@ -197,13 +210,13 @@ mod tests {
         let ubuntu = ("kernel/apparmor_restrict_unprivileged_userns", 1);
         for (stage, errno, (setting, value), expected) in [
             (Stage::Namespaces, Errno::EPERM, ubuntu, "{ userns, }"),
-            (Stage::Mounts, Errno::EACCES, ubuntu, "{ userns, }"),
+            (Stage::Mounts, Errno::EACCES, ubuntu, "holds for that one path, so install drv"),
             (Stage::Mounts, Errno::EPERM, (ubuntu.0, 0), "systempaths=unconfined"),
             (Stage::Namespaces, Errno::EPERM, ("kernel/unprivileged_userns_clone", 0), "userns_clone=1"),
             (Stage::Namespaces, Errno::ENOSPC, ubuntu, "user.max_user_namespaces"),
             (Stage::Root, Errno::EINVAL, ubuntu, "switch_root"),
         ] {
-            let remedy = stage.to("work")(errno).remedy(&|name| (name == setting).then_some(value)).unwrap();
+            let remedy = stage.to("work")(errno).remedy(&|name| (name == setting).then_some(value), false).unwrap();
             assert!(remedy.contains(expected), "{stage:?}, {errno}: {remedy}");
         }
     }

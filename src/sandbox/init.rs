@@ -24,7 +24,7 @@ use crate::derivation::Jobserver;
 
 const SAMPLE_MILLISECONDS: u8 = 100;
 
-/// `drv` becomes readable when drv hangs up or dies.
+/// Makes the sandbox and runs the command in it. The descriptor `drv` becomes readable when drv hangs up or dies.
 pub fn run(request: &Request, stdio: &[OwnedFd], drv: BorrowedFd) -> Result<Report, Refusal> {
     if request.terminal == Terminal::Detached {
         leave_terminal().map_err(Stage::Namespaces.to("leave the terminal"))?;
@@ -35,16 +35,17 @@ pub fn run(request: &Request, stdio: &[OwnedFd], drv: BorrowedFd) -> Result<Repo
     let how = if request.shuffle { " under `ptrace`" } else { "" };
     let command = start(request, stdio).map_err(Stage::Start.to(format!("run `{}`{how}", program.display())))?;
     let report = supervise(command, request, drv).map_err(Stage::Start.to("wait for the command"));
-    // From PID 1 this reaches exactly the sandbox's other processes.
+    // Sent from PID 1, a signal to -1 reaches exactly the sandbox's other processes.
     while kill(Pid::from_raw(-1), Signal::SIGKILL).is_ok() && next_event(0).is_some() {}
     report
 }
 
-/// Not `setsid`: most kernels schedule each session as a group of its own, where drv's `nice` value would not count.
+/// Detaches from the terminal without `setsid`. Most kernels schedule each session as a group of its own, where drv's
+/// `nice` value would not count.
 fn leave_terminal() -> io::Result<()> {
     // A signal to the command's own group must not reach the launcher.
     setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-    // The build's `/dev/tty` is this very node, so what cannot be opened here cannot be opened there.
+    // The build's `/dev/tty` is the same node, so if it cannot be opened here, the build cannot open it either.
     let Ok(terminal) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty") else {
         return Ok(());
     };
@@ -56,9 +57,10 @@ fn give_up_privileges() -> nix::Result<()> {
     const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     prctl::set_name(c"init")?;
-    // Keeps the command out of `/proc/1`, which leads to the host's files and to drv's socket.
+    // This keeps the command out of `/proc/1`, which leads to the host's files and to drv's socket.
     prctl::set_dumpable(false)?;
-    let (mut header, none) = ([CAPABILITY_VERSION_3, 0], [0u32; 6]);
+    let mut header = [CAPABILITY_VERSION_3, 0];
+    let none = [0u32; 6];
     // SAFETY: the arrays have the layout of this version's header and of its two sets of three masks.
     Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()) }).map(drop)
 }
@@ -79,19 +81,19 @@ fn start(request: &Request, stdio: &[OwnedFd]) -> io::Result<Pid> {
         unsafe { command.process_group(0).pre_exec(|| Ok(take_terminal()?)) };
     }
     if request.shuffle {
-        // SAFETY: as above.
-        unsafe { command.pre_exec(shuffle::submit) };
+        // SAFETY: this process has one thread, so its child may run any code before `exec`.
+        unsafe { command.pre_exec(shuffle::request_tracing) };
     }
     let pid = Pid::from_raw(command.spawn()?.id().cast_signed());
     if request.shuffle {
-        shuffle::follow(pid)?;
+        shuffle::start_tracing(pid)?;
     }
     Ok(pid)
 }
 
 /// Puts this process's group in the foreground of the terminal on standard input.
 pub fn take_terminal() -> nix::Result<()> {
-    // Asking from the background would otherwise stop the process.
+    // Without this, a call from a background process would stop that process.
     let stop = SigSet::from(Signal::SIGTTOU);
     stop.thread_block()?;
     let taken = tcsetpgrp(io::stdin(), getpgrp());
@@ -102,7 +104,8 @@ fn supervise(command: Pid, request: &Request, drv: BorrowedFd) -> nix::Result<Re
     let child_signal = SigSet::from(Signal::SIGCHLD);
     child_signal.thread_block()?;
     let children = SignalFd::with_flags(&child_signal, SfdFlags::SFD_NONBLOCK)?;
-    let (mut peak_memory, mut sampled) = (0, Instant::now());
+    let mut peak_memory = 0;
+    let mut sampled = Instant::now();
     loop {
         if let Some((pid, wait_status)) = next_event(libc::WNOHANG | libc::WUNTRACED) {
             match (libc::WIFSTOPPED(wait_status), request.terminal) {
@@ -123,12 +126,14 @@ fn supervise(command: Pid, request: &Request, drv: BorrowedFd) -> nix::Result<Re
             children.read_signal()?;
         }
         if sampled.elapsed() >= Duration::from_millis(SAMPLE_MILLISECONDS.into()) {
-            (peak_memory, sampled) = (memory::of_all_processes().max(peak_memory), Instant::now());
+            peak_memory = memory::of_all_processes().max(peak_memory);
+            sampled = Instant::now();
         }
     }
 }
 
-/// A child and its raw wait status. `nix` would lose a child that a real-time signal killed.
+/// Waits for a child, and returns it with its raw status. `nix::waitpid` would lose a child that a real-time signal
+/// killed.
 fn next_event(flags: i32) -> Option<(Pid, i32)> {
     let mut status = 0;
     // SAFETY: the call writes one integer.

@@ -1,7 +1,7 @@
 //! A small, confined process that makes one sandbox after another, and drv's handle on it.
 //!
-//! Forking it copies a few pages instead of drv's, and it holds none of drv's locks. What costs most (executing drv,
-//! compiling the seccomp filter, making a network namespace) is paid once a launcher and not once a build.
+//! A fork of the launcher copies only a few pages, and holds none of drv's locks. The slow steps (executing drv,
+//! compiling the seccomp filter, making a network namespace) run once for each launcher, not once for each build.
 
 use std::io;
 use std::net::Shutdown;
@@ -19,13 +19,13 @@ use super::error::{Refusal, Stage};
 use super::wire::{self, Report, Request, Terminal};
 use super::{Error, Result, confine, init};
 
-/// The `argv[0]` by which drv knows that it is a launcher.
+/// drv runs as a launcher when this is its `argv[0]`.
 pub const NAME: &str = "drv-sandbox";
 const INIT_STACK: usize = 8 << 20;
 
 static IDLE: Mutex<Vec<Launcher>> = Mutex::new(Vec::new());
 
-/// Dropping it ends the sandbox, and returns once every process in it is gone.
+/// Dropping a launcher ends its sandbox, and waits until every process in it is gone.
 pub struct Launcher {
     process: Child,
     socket: UnixStream,
@@ -46,22 +46,22 @@ impl Launcher {
 
     fn spawn(terminal: Terminal) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        // This link holds even after the program's file has been replaced.
+        // This link still works after the program's file has been replaced.
         let mut command = Command::new("/proc/self/exe");
         command.arg0(NAME).env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         if terminal == Terminal::Detached {
-            // Ctrl-C is for drv, which then stops its builds in good order.
+            // Ctrl-C must reach only drv, which then stops its builds in an orderly way.
             command.process_group(0).stderr(Stdio::null());
         }
         Ok(Self { process: command.spawn()?, socket })
     }
 
-    /// Readable once the command has ended.
+    /// Returns a descriptor that becomes readable once the command has ended.
     pub fn ended(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 
-    /// The command's status and peak memory.
+    /// Waits for the command, and returns its status and peak memory.
     pub fn wait(&self) -> Result<(ExitStatus, u64)> {
         match wire::receive(&self.socket)? {
             Some((Report::Ended { wait_status, peak_memory }, _)) => {
@@ -72,7 +72,7 @@ impl Launcher {
         }
     }
 
-    /// Keeps it for the next build.
+    /// Keeps the launcher for the next build.
     pub fn release(self) {
         IDLE.lock().push(self);
     }
@@ -80,13 +80,13 @@ impl Launcher {
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        // The helpers take a hang-up as the order to end. The kernel gives the same order when drv is killed.
+        // The helpers exit when the socket closes. The kernel closes it too if drv is killed.
         let _ = self.socket.shutdown(Shutdown::Both);
         let _ = self.process.wait();
     }
 }
 
-/// The launcher's own `main`.
+/// Runs as the launcher's `main`: it serves requests until drv hangs up.
 pub fn serve() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let confined = confine::confine();

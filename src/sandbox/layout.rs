@@ -8,22 +8,22 @@ use std::path::{Component, Path, PathBuf};
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
-/// As in the kernel.
+/// The kernel follows at most this many symlinks in one path.
 const MAX_SYMLINKS: usize = 40;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     ReadOnly,
-    /// Writable, and drv's own: mount points may be made in it.
+    /// The tree is writable and belongs to drv, so mount points may be made in it.
     Scratch,
-    /// As the host has it, with all that is mounted below.
+    /// The tree is mounted as the host has it, with all the mounts below it.
     Host,
 }
 
 /// Paths are `OsString`s because serde takes a `PathBuf` only if it is UTF-8.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub enum Content {
-    /// Whatever the enclosing tree has at this place.
+    /// The place keeps whatever the enclosing tree has there.
     #[default]
     Inherited,
     Empty,
@@ -56,16 +56,19 @@ impl Layout {
     pub fn graft(&mut self, path: impl AsRef<Path>, content: Content) {
         let path = path.as_ref();
         let parent = self.resolve(path.parent().unwrap_or(path));
-        let names = parent.iter().skip(1).chain(path.file_name());
-        names.fold(self, |place, name| place.grafts.entry(name.into()).or_default()).content = content;
+        let mut place = self;
+        for name in parent.iter().skip(1).chain(path.file_name()) {
+            place = place.grafts.entry(name.into()).or_default();
+        }
+        place.content = content;
     }
 
-    /// Shows the tree `source` at `prefix`. It hides what the base has there, unless that would take the shell away, as
-    /// at `/usr`: then its entries are laid over the base's.
+    /// Mounts the tree `source` at `prefix`, hiding what the base has there. If that would hide the shell, as at
+    /// `/usr`, the tree's entries are laid over the base's instead.
     pub fn graft_prefix(&mut self, prefix: &Path, source: Option<&Path>) -> io::Result<()> {
         let place = self.resolve(prefix);
-        let holds_system = ["/bin", "/bin/sh", "/lib", "/lib64"].map(|path| self.resolve(path.as_ref()));
-        match (holds_system.iter().any(|path| path.starts_with(&place)), source) {
+        let system_paths = ["/bin", "/bin/sh", "/lib", "/lib64"].map(|path| self.resolve(path.as_ref()));
+        match (system_paths.iter().any(|path| path.starts_with(&place)), source) {
             (true, Some(source)) => self.overlay(&place, source)?,
             (true, None) => {}
             (false, Some(source)) => self.graft(prefix, Content::bind(source, Access::ReadOnly)?),
@@ -77,7 +80,8 @@ impl Layout {
     fn overlay(&mut self, place: &Path, source: &Path) -> io::Result<()> {
         for entry in fs::read_dir(source)? {
             let entry = entry?;
-            let (kind, path) = (entry.file_type()?, place.join(entry.file_name()));
+            let kind = entry.file_type()?;
+            let path = place.join(entry.file_name());
             let resolved = self.resolve(&path);
             if kind.is_dir() && self.in_base(&resolved).is_some_and(|below| below.is_dir()) {
                 self.overlay(&resolved, &entry.path())?;
@@ -94,7 +98,7 @@ impl Layout {
         self.in_base(&self.resolve(path)).is_some_and(|below| below.exists())
     }
 
-    /// The absolute path to which `path` leads, with the base's symlinks read as they will be inside.
+    /// Returns the absolute path that `path` leads to, reading the base's symlinks as they will be read inside.
     fn resolve(&self, path: &Path) -> PathBuf {
         let mut links_left = MAX_SYMLINKS;
         self.walk("/".into(), path, &mut links_left).unwrap_or_else(|| path.into())
@@ -121,14 +125,18 @@ impl Layout {
         Some(place)
     }
 
-    /// Where the host has the base's entry for `path`, unless a graft hides it.
+    /// Returns the host's path of the base's entry for `path`, unless a graft hides that entry.
     fn in_base(&self, path: &Path) -> Option<PathBuf> {
         let Content::Bind(base, _) = &self.content else { return None };
         let path = path.strip_prefix("/").ok()?;
-        let mut on_the_way = path.iter().scan(self, |place, name| {
-            *place = place.grafts.get(name)?;
-            Some(&place.content)
-        });
-        on_the_way.all(|content| matches!(content, Content::Inherited)).then(|| Path::new(base).join(path))
+        let mut place = self;
+        for name in path {
+            let Some(graft) = place.grafts.get(name) else { break };
+            if !matches!(graft.content, Content::Inherited) {
+                return None;
+            }
+            place = graft;
+        }
+        Some(Path::new(base).join(path))
     }
 }

@@ -12,35 +12,36 @@ const KIB: u64 = 1024;
 static CGROUP: LazyLock<Option<Cgroup>> =
     LazyLock::new(|| Cgroup::find(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo")));
 
-/// The machine's memory, or its cgroup's limit if that is less.
+/// Returns the machine's memory, or the cgroup's limit if that is less.
 pub fn memory_available() -> u64 {
     let machine = field(&read("/proc/meminfo"), "MemTotal:").map(|kib| kib * KIB);
     machine.into_iter().chain(CGROUP.as_ref().and_then(Cgroup::limit)).min().unwrap_or(u64::MAX)
 }
 
-/// How many processes the kernel has killed in drv's cgroup, or on the machine where no cgroup counts them.
+/// Counts the out-of-memory kills in drv's cgroup, or on the whole machine if no cgroup counts them.
 pub fn oom_kills() -> u64 {
     CGROUP.as_ref().and_then(Cgroup::kills).or_else(|| field(&read("/proc/vmstat"), "oom_kill")).unwrap_or(0)
 }
 
-/// For init: what the processes in its `/proc` hold now, less mapped files, which the kernel can drop.
+/// Sums the memory of the processes in `/proc`, less mapped files, which the kernel can drop. Init calls this.
 pub fn of_all_processes() -> u64 {
     let private_pages = |process: fs::DirEntry| {
         process.file_name().to_str()?.parse::<u32>().ok()?;
         let statm = read(process.path().join("statm"));
         let mut pages = statm.split(' ').skip(1).map(|count| count.parse::<u64>().ok());
-        let (resident, shared) = (pages.next()??, pages.next()??);
+        let resident = pages.next()??;
+        let shared = pages.next()??;
         resident.checked_sub(shared)
     };
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(private_pages).sum::<u64>() * PAGE
 }
 
-/// For init: the kernel's exact peak of the largest single process, which covers one that came and went between samples.
+/// Returns the exact peak of init's largest descendant. It covers a process that started and ended between two samples.
 pub fn largest_child() -> nix::Result<u64> {
     Ok(getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss().cast_unsigned() * KIB)
 }
 
-/// The group that accounts for this process's memory.
+/// This is the control group that accounts for this process's memory.
 #[derive(Debug, PartialEq)]
 struct Cgroup {
     mount: PathBuf,
@@ -75,17 +76,17 @@ impl Cgroup {
         })
     }
 
-    fn and_parents(&self) -> impl Iterator<Item = &Path> {
+    fn ancestors(&self) -> impl Iterator<Item = &Path> {
         self.directory.ancestors().take_while(|directory| directory.starts_with(&self.mount))
     }
 
     fn limit(&self) -> Option<u64> {
-        self.and_parents().filter_map(|group| read(group.join(self.limit_file)).trim().parse().ok()).min()
+        self.ancestors().filter_map(|group| read(group.join(self.limit_file)).trim().parse().ok()).min()
     }
 
     /// In version 2, a group without the controller is counted by the nearest parent that has it.
     fn kills(&self) -> Option<u64> {
-        self.and_parents().find_map(|group| field(&read(group.join(self.events_file)), "oom_kill"))
+        self.ancestors().find_map(|group| field(&read(group.join(self.events_file)), "oom_kill"))
     }
 }
 

@@ -1,9 +1,9 @@
 //! The namespaces in which builds run, and the budget of cores and memory that they share.
 //!
-//! Three processes stand between drv and a script. drv itself is large and has threads, so it only describes a
-//! sandbox (`spec`, `layout`) and supervises it (`run`). A `launcher`, which is drv executed anew, confines itself once
-//! (`confine`) and then serves one build after another. For each it forks an `init`, the sandbox's PID 1, which makes
-//! the file system (`mounts`) and starts the script.
+//! drv is large and has threads, so it only describes a sandbox (`spec`, `layout`) and supervises it (`run`). A
+//! `launcher` process, which is drv executed again, confines itself once (`confine`) and then serves one build after
+//! another. For each build it forks `init`, the sandbox's PID 1, which makes the file system (`mounts`) and starts the
+//! script.
 
 mod build_shell;
 mod confine;
@@ -31,7 +31,8 @@ pub use user_command::{UserCommand, end_like};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Never returns in a process that drv started as a helper. Namespaces need it to come before any thread.
+/// Runs the helper that `argv[0]` names, if any, and exits. Only a process with one thread can enter a user namespace,
+/// so `main` calls this first.
 pub fn early_main() {
     let served = match std::env::args_os().next() {
         Some(name) if name == launcher::NAME => launcher::serve(),

@@ -1,7 +1,8 @@
 //! Makes a layout the root of this process's mount namespace.
 //!
-//! The base is read-only and may lack any mount point. So the root is a tmpfs, and a directory that lacks one is made
-//! anew in it, with each of its entries bound in. That needs no overlay file system and writes nothing to disk.
+//! The base is read-only and may lack any mount point. So the root is a tmpfs. A directory that lacks a mount point is
+//! made again in that tmpfs, and each of its entries is bind-mounted. This needs no overlay file system and writes
+//! nothing to disk.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
@@ -21,24 +22,24 @@ use super::layout::{Access, Content, Layout};
 use crate::tree::EPOCH;
 
 const NONE: Option<&str> = None;
-const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+const NOSUID_NODEV: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
-/// A file or directory of the host's.
+/// A source is a file or directory of the host, with the access that the sandbox gets.
 type Source<'a> = (&'a Path, Access);
 
-/// Needs a new mount namespace, and the capabilities that came with it.
+/// Makes `layout` the root. The caller must be in a new mount namespace, and hold the capabilities that came with it.
 pub fn enter(layout: &Layout) -> Result<(), Refusal> {
     // Nothing done here may spread to the host, while the host's automounts should still arrive.
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE).map_err(Stage::Mounts.to("detach its mounts"))?;
     // A mount on top of `/` needs no directory and hides no source: absolute paths still start below it, and only `..`
     // steps up onto it. From here on, relative paths are the new root's.
-    mount_new("tmpfs", "/".as_ref(), INERT, "mode=555")
+    mount_new("tmpfs", "/".as_ref(), NOSUID_NODEV, "mode=555")
         .and_then(|()| Ok(chdir("/..")?))
         .map_err(Stage::Mounts.to("mount a tmpfs for its root"))?;
     let root = Path::new(".");
     fill(layout, root, source_of(layout, None))?;
     remount_read_only(root).map_err(Stage::Mounts.to("make its root read-only"))?;
-    // The old root lands on top of the new one, from where it can be taken off.
+    // `pivot_root` stacks the old root on top of the new one, and `umount2` then removes it.
     pivot_root(root, root)
         .and_then(|()| umount2(root, MntFlags::MNT_DETACH))
         .and_then(|()| chdir("/"))
@@ -64,7 +65,7 @@ fn fill(layout: &Layout, place: &Path, source: Option<Source>) -> Result<(), Ref
         None => Vec::new(),
     };
     names.extend(layout.grafts.keys().map(PathBuf::from));
-    // A tmpfs lists in the order of making, which should not depend on the store's file system.
+    // A tmpfs lists entries in the order of their creation, which must not depend on the store's file system.
     names.sort();
     names.dedup();
     let untouched = Layout::default();
@@ -98,7 +99,7 @@ fn make(layout: &Layout, place: &Path, inherited: Option<Source>) -> Result<(), 
         (_, Some((link, _))) if kind.as_ref().is_some_and(|kind| kind.is_symlink()) => {
             fs::read_link(link).and_then(|target| make_symlink(target.as_ref(), place))
         }
-        // Such as a dead network mount, which should not keep a command from running.
+        // An unreadable entry of the host, such as a dead network mount, must not keep a command from running.
         (_, Some((_, Access::Host))) if kind.is_none() => Ok(()),
         (_, Some(source)) => make_file("", place).and_then(|()| bind(source, place)),
         (Content::File(text), _) => make_file(text, place),
@@ -108,7 +109,7 @@ fn make(layout: &Layout, place: &Path, inherited: Option<Source>) -> Result<(), 
     .map_err(failed_at(place))
 }
 
-/// Whether every graft is a directory that has a directory to cover, so that `directory` can be bound whole.
+/// Tells whether every graft is a directory that covers an existing directory, so that `directory` can be bound whole.
 fn has_mount_points(layout: &Layout, directory: &Path) -> bool {
     layout.grafts.iter().all(|(name, graft)| {
         let path = directory.join(name);
@@ -121,9 +122,9 @@ fn has_mount_points(layout: &Layout, directory: &Path) -> bool {
     })
 }
 
-/// Mounts the grafts of a directory that was bound whole. Only in scratch are there mount points left to make.
+/// Mounts the grafts of a directory that was bound whole. Only a scratch directory can still lack mount points.
 fn mount_below(layout: &Layout, place: &Path) -> Result<(), Refusal> {
-    layout.grafts.iter().try_for_each(|(name, graft)| {
+    for (name, graft) in &layout.grafts {
         let place = place.join(name);
         let source = source_of(graft, None);
         let mount_point = match source {
@@ -133,19 +134,24 @@ fn mount_below(layout: &Layout, place: &Path) -> Result<(), Refusal> {
         };
         let made = mount_point.and_then(|()| match source {
             Some(source) => bind(source, &place),
-            None if graft.grafts.is_empty() => mount_new("tmpfs", &place, INERT | MsFlags::MS_RDONLY, "mode=555"),
+            None if graft.grafts.is_empty() => {
+                mount_new("tmpfs", &place, NOSUID_NODEV | MsFlags::MS_RDONLY, "mode=555")
+            }
             None => Ok(()),
         });
         made.map_err(failed_at(&place))?;
-        mount_below(graft, &place)
-    })
+        mount_below(graft, &place)?;
+    }
+    Ok(())
 }
 
 fn mount_special(content: &Content, place: &Path) -> io::Result<()> {
     match content {
-        // Read-only, because root needs no capability to write to `/proc/sys` or `/proc/sysrq-trigger`.
-        Content::Proc => mount_new("proc", place, INERT | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY | proc_times()?, ""),
-        Content::SharedMemory => mount_new("tmpfs", place, INERT, "mode=1777"),
+        // `/proc` is read-only, because root needs no capability to write to `/proc/sys` or `/proc/sysrq-trigger`.
+        Content::Proc => {
+            mount_new("proc", place, NOSUID_NODEV | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY | proc_times()?, "")
+        }
+        Content::SharedMemory => mount_new("tmpfs", place, NOSUID_NODEV, "mode=1777"),
         Content::Terminals => mount_new("devpts", place, MsFlags::MS_NOSUID, "newinstance,ptmxmode=666,mode=620"),
         _ => set_stored_time(place),
     }
@@ -153,7 +159,8 @@ fn mount_special(content: &Content, place: &Path) -> io::Result<()> {
 
 /// A user namespace may mount `proc` only with the same flags for access times as the host did.
 fn proc_times() -> io::Result<MsFlags> {
-    let (host, mut flags) = (statvfs("/proc")?.flags(), MsFlags::empty());
+    let host = statvfs("/proc")?.flags();
+    let mut flags = MsFlags::empty();
     flags.set(MsFlags::MS_NOATIME, host.contains(FsFlags::ST_NOATIME));
     flags.set(MsFlags::MS_NODIRATIME, host.contains(FsFlags::ST_NODIRATIME));
     flags.set(MsFlags::MS_STRICTATIME, !host.intersects(FsFlags::ST_NOATIME | FsFlags::ST_RELATIME));

@@ -13,7 +13,7 @@ use super::spec::{BUILD, DESTDIR};
 use super::{Error, Result, Spec};
 use crate::watch::Watch;
 
-/// Leaves alone what is there already, so that a failed build's directory can be entered again.
+/// Makes the build's writable directories. It keeps what is there already, so a failed build can be entered again.
 pub fn lay_out(spec: &Spec, watch: &Watch) -> Result<()> {
     // Other users must not reach what a build makes, set-id programs least of all.
     set_mode(&spec.scratch, 0o700)?;
@@ -35,7 +35,7 @@ pub fn lay_out(spec: &Spec, watch: &Watch) -> Result<()> {
     Ok(())
 }
 
-/// The mode does not depend on the user's umask.
+/// Makes a directory, unless it exists, with a mode that does not depend on the user's umask.
 pub fn make_directory(path: &Path) -> io::Result<()> {
     match fs::create_dir(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
@@ -47,7 +47,7 @@ fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
-/// Keeps the stored times, so that `make` finds nothing out of date. `fs::copy` reflinks where it can.
+/// Copies a tree with its stored times, so that `make` finds nothing out of date. `fs::copy` reflinks where it can.
 fn copy_writable(from: &Path, to: &Path, watch: &Watch) -> Result<()> {
     watch.check()?;
     let metadata = fs::symlink_metadata(from)?;
@@ -68,7 +68,9 @@ fn copy_writable(from: &Path, to: &Path, watch: &Watch) -> Result<()> {
 pub fn check_output(spec: &Spec) -> Result<()> {
     let out = spec.out();
     let inside = |path: &Path| Path::new("/").join(path.strip_prefix(&spec.scratch).unwrap_or(path));
-    let (mut pending, mut strays, mut found) = (vec![spec.in_scratch(DESTDIR)], Vec::<PathBuf>::new(), false);
+    let mut pending = vec![spec.in_scratch(DESTDIR)];
+    let mut strays: Vec<PathBuf> = Vec::new();
+    let mut found = false;
     while let Some(path) = pending.pop() {
         let metadata = fs::symlink_metadata(&path)?;
         if !metadata.is_dir() {

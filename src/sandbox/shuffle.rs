@@ -1,7 +1,7 @@
-//! Makes every directory list backwards, to show up a build that depends on the order.
+//! Makes every directory list in reverse, to expose a build that depends on the order.
 //!
-//! A copy would not do: most file systems order names by a hash, and a build makes directories of its own. So a seccomp
-//! filter stops each `getdents64`, and init, as the tracer, reverses what the kernel returned.
+//! Copying the inputs would not work: most file systems order names by a hash, and a build makes its own directories.
+//! So a seccomp filter stops each `getdents64`, and init, as the tracer, reverses what the kernel returned.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::{self, offset_of};
@@ -23,14 +23,14 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACESECCOMP
     | libc::PTRACE_O_TRACEEXEC;
 const CALL_RETURNED: i32 = libc::SIGTRAP | 0x80;
 
-/// In the command's process, before `exec`.
-pub fn submit() -> io::Result<()> {
+/// Asks init to trace this process. The command's process calls this before `exec`.
+pub fn request_tracing() -> io::Result<()> {
     ptrace(libc::PTRACE_TRACEME, Pid::from_raw(0), 0)?;
     confine::install(&confine::compile([(libc::SYS_getdents64, Vec::new())].into(), SeccompAction::Trace(0))?)
 }
 
-/// In init: traces the command, which stops at its `exec`, and all that it will start.
-pub fn follow(command: Pid) -> nix::Result<()> {
+/// Traces the command, which has stopped at its `exec`, and every process that it starts. Init calls this.
+pub fn start_tracing(command: Pid) -> nix::Result<()> {
     waitpid(command, None)?;
     ptrace(libc::PTRACE_SETOPTIONS, command, OPTIONS)?;
     ptrace(libc::PTRACE_CONT, command, 0)
@@ -55,7 +55,8 @@ fn reverse_listing(pid: Pid) -> nix::Result<()> {
         registers
     };
     let Ok(len) = usize::try_from(registers.rax.cast_signed()) else { return Ok(()) };
-    let (mut listing, buffer) = (vec![0; len], [RemoteIoVec { base: registers.rsi as usize, len }]);
+    let mut listing = vec![0; len];
+    let buffer = [RemoteIoVec { base: registers.rsi as usize, len }];
     process_vm_readv(pid, &mut [IoSliceMut::new(&mut listing)], &buffer)?;
     process_vm_writev(pid, &[IoSlice::new(&reversed(&listing))], &buffer).map(drop)
 }

@@ -1,8 +1,8 @@
 //! The one pool of job slots, and the GNU make jobservers through which builds borrow from it.
 //!
-//! With one pipe for all builds, nobody could tell how many tokens a killed one took with it. So each has a FIFO of its
-//! own and an account of what it was lent. A FIFO does not show whether anyone waits on it, so the free slots are
-//! offered to each build in turn, and taken back when they lie unused.
+//! If all builds shared one pipe, drv could not tell how many tokens a killed build held. So each build has its own
+//! FIFO, and drv counts the tokens that it lent. A FIFO does not show whether a process waits on it, so drv offers the
+//! free slots to each build in turn, and takes back the tokens that stay unused.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -17,8 +17,8 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 use parking_lot::Mutex;
 
-/// How long an offer stands while other builds wait for theirs.
-pub const TURN: Duration = Duration::from_millis(4);
+/// The free slots stay on offer to one build for this long before the next build gets them.
+pub const OFFER_INTERVAL: Duration = Duration::from_millis(4);
 
 #[derive(Clone)]
 pub struct Slots {
@@ -27,14 +27,14 @@ pub struct Slots {
 
 struct Pool {
     free: usize,
-    /// The next to get an offer comes first.
+    /// The build that gets the next offer comes first.
     accounts: VecDeque<Account>,
     offered: Instant,
 }
 
 struct Account {
     fifo: File,
-    /// In use by the build, or lying in its FIFO.
+    /// This many tokens are in use by the build, or waiting in its FIFO.
     lent: usize,
 }
 
@@ -55,14 +55,15 @@ impl Slots {
         Self { pool: Arc::new(Mutex::new(pool)) }
     }
 
-    /// This can rise at any time while a jobserver build runs.
+    /// Counts the free slots, after withdrawing idle tokens. The count can rise at any time while a jobserver build
+    /// runs.
     pub fn free(&self) -> usize {
         let mut pool = self.pool.lock();
         pool.collect_unused();
         pool.free
     }
 
-    /// All of them, or none.
+    /// Takes `count` slots, or none if fewer are free.
     pub fn try_take(&self, count: usize) -> Option<Held> {
         let mut pool = self.pool.lock();
         pool.collect_unused();
@@ -71,15 +72,15 @@ impl Slots {
     }
 
     /// Makes a jobserver at `fifo`.
-    pub(super) fn lend<'a>(&'a self, fifo: &Path) -> io::Result<Loan<'a>> {
+    pub(super) fn start_jobserver<'a>(&'a self, fifo: &Path) -> io::Result<BuildJobserver<'a>> {
         mkfifo(fifo, Mode::S_IRUSR | Mode::S_IWUSR)?;
         let file = File::options().read(true).write(true).custom_flags(O_NONBLOCK).open(fifo)?;
         self.pool.lock().accounts.push_front(Account { fifo: file, lent: 0 });
-        Ok(Loan { slots: self, fifo: fifo.into() })
+        Ok(BuildJobserver { slots: self, fifo: fifo.into() })
     }
 }
 
-/// Slots that go back to the pool when this is dropped.
+/// These slots go back to the pool when this value is dropped.
 pub struct Held {
     slots: Slots,
     count: usize,
@@ -91,17 +92,17 @@ impl Drop for Held {
     }
 }
 
-/// A build's jobserver. Dropping it brings back all that the build borrowed, however it ended.
-pub struct Loan<'a> {
+/// This is one build's jobserver. Dropping it returns all the build's tokens to the pool, however the build ended.
+pub struct BuildJobserver<'a> {
     slots: &'a Slots,
     fifo: Box<Path>,
 }
 
-impl Loan<'_> {
-    /// Offers the free slots to the next build, if the last has had its turn. To be called every `TURN`.
-    pub fn rotate(&self) {
+impl BuildJobserver<'_> {
+    /// Offers the free slots to the next build, once the last offer has expired. Call this every `OFFER_INTERVAL`.
+    pub fn offer_free_slots(&self) {
         let pool = &mut *self.slots.pool.lock();
-        if pool.offered.elapsed() < TURN {
+        if pool.offered.elapsed() < OFFER_INTERVAL {
             return;
         }
         pool.offered = Instant::now();
@@ -119,11 +120,13 @@ impl Loan<'_> {
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for BuildJobserver<'_> {
     fn drop(&mut self) {
         let mut pool = self.slots.pool.lock();
         let position = pool.accounts.iter().position(|account| account.fifo.path() == &*self.fifo);
-        pool.free += position.and_then(|position| pool.accounts.remove(position)).map_or(0, |account| account.lent);
+        if let Some(account) = position.and_then(|position| pool.accounts.remove(position)) {
+            pool.free += account.lent;
+        }
     }
 }
 
@@ -133,12 +136,12 @@ mod tests {
 
     use super::*;
 
-    /// Lets the offer go round, while the build behind `fifo` takes all that it can.
-    fn borrow(loan: &Loan, fifo: &Path) -> usize {
+    /// Makes several offers, and counts the tokens that the build behind `fifo` can take.
+    fn borrow(jobserver: &BuildJobserver, fifo: &Path) -> usize {
         let mut fifo = File::options().read(true).custom_flags(O_NONBLOCK).open(fifo).unwrap();
         let turn = |_| {
-            sleep(TURN);
-            loan.rotate();
+            sleep(OFFER_INTERVAL);
+            jobserver.offer_free_slots();
             fifo.read(&mut [0; 16]).unwrap_or(0)
         };
         (0..4).map(turn).sum()
@@ -156,9 +159,12 @@ mod tests {
 
     #[test]
     fn what_a_killed_build_borrowed_comes_back_while_another_runs() {
-        let (dir, slots) = (tempfile::tempdir().unwrap(), Slots::new(6));
+        let dir = tempfile::tempdir().unwrap();
+        let slots = Slots::new(6);
         let [a, b] = ["a", "b"].map(|name| dir.path().join(name));
-        let (_held, first, second) = (slots.try_take(2), slots.lend(&a).unwrap(), slots.lend(&b).unwrap());
+        let _held = slots.try_take(2);
+        let first = slots.start_jobserver(&a).unwrap();
+        let second = slots.start_jobserver(&b).unwrap();
         assert_eq!((borrow(&first, &a), borrow(&second, &b), slots.free()), (4, 0, 0));
         drop(first);
         assert_eq!(borrow(&second, &b), 4);

@@ -16,7 +16,7 @@ pub const BUILD: &str = "/build";
 pub const DESTDIR: &str = "/out";
 pub const SCRIPT: &str = "/drv/script";
 pub const JOBSERVER_FIFO: &str = "/drv/jobserver";
-/// Above the single digits that scripts redirect.
+/// These numbers are above the single digits that scripts use in redirections.
 pub const JOBSERVER_FDS: [RawFd; 2] = [100, 101];
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -33,25 +33,25 @@ pub struct Spec {
     pub toolchain: PathBuf,
     pub inputs: Vec<Mount>,
     pub prefix: String,
-    /// Shown read-only at the prefix, which is otherwise empty.
+    /// This tree is mounted read-only at the prefix, which is otherwise empty.
     pub deps: Option<PathBuf>,
-    /// An empty directory for the sandbox to lay out. The caller removes it, whatever modes the build left there.
+    /// The sandbox lays out this empty directory. The caller removes it, whatever modes the build left there.
     pub scratch: PathBuf,
     pub script: String,
-    /// The recipe's variables and parameters.
+    /// These are the recipe's variables and parameters.
     pub env: BTreeMap<String, String>,
     pub jobs: usize,
     pub jobserver: Option<(Slots, Jobserver)>,
-    /// Directories list in another order.
+    /// If this is set, directories list in reverse order.
     pub shuffle: bool,
 }
 
-/// A file or directory, shown at `/in/KEY`.
+/// A mount shows a file or directory at `/in/KEY`.
 #[derive(Clone)]
 pub struct Mount {
     pub key: String,
     pub path: PathBuf,
-    /// The build gets a private copy.
+    /// If this is set, the build gets a private copy.
     pub writable: bool,
 }
 
@@ -62,7 +62,7 @@ impl Mount {
 }
 
 impl Spec {
-    /// The host's path of `$out`.
+    /// Returns the host's path of `$out`.
     pub fn out(&self) -> PathBuf {
         self.in_scratch(&self.out_inside())
     }
@@ -71,7 +71,7 @@ impl Spec {
         format!("{DESTDIR}{}", self.prefix.trim_end_matches('/'))
     }
 
-    /// Whatever is writable has the same path below the scratch directory as it has inside.
+    /// Returns the host's path of a writable place, which has the same path below the scratch directory as inside.
     pub(super) fn in_scratch(&self, inside: &str) -> PathBuf {
         self.scratch.join(inside.trim_start_matches('/'))
     }
@@ -80,7 +80,7 @@ impl Spec {
         self.jobserver.as_ref().map_or(Jobserver::None, |(_, kind)| *kind)
     }
 
-    /// The request that runs the script. The scratch directory must have been laid out.
+    /// Makes the request that runs the script. The scratch directory must have been laid out.
     pub(super) fn request(&self) -> Result<Request> {
         Ok(Request {
             layout: self.layout()?,

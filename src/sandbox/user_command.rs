@@ -24,13 +24,13 @@ use super::layout::{Access, Content, Layout};
 use super::{Result, confine, mounts, wire};
 use crate::watch::Watch;
 
-/// The `argv[0]` by which drv knows that it is to become the command.
+/// drv runs as the helper that executes the command when this is its `argv[0]`.
 pub const NAME: &str = "drv-run";
 
-/// What a toolchain replaces of the host. All else in `/` may hold the user's files.
+/// A toolchain replaces these directories of the host. Everything else in `/` may hold the user's files.
 const SYSTEM: [&str; 8] = ["bin", "sbin", "lib", "lib32", "lib64", "libx32", "usr", "etc"];
-/// What programs of the toolchain need from the host, to know its users, network and time.
-const HOST_FACTS: [&str; 6] = ["passwd", "group", "hosts", "resolv.conf", "localtime", "ssl/certs/ca-certificates.crt"];
+/// The toolchain's programs need these files from the host's `/etc`, to know its users, network and time zone.
+const HOST_FILES: [&str; 6] = ["passwd", "group", "hosts", "resolv.conf", "localtime", "ssl/certs/ca-certificates.crt"];
 const FORWARDED: [Signal; 8] = {
     use Signal::*;
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH]
@@ -39,51 +39,57 @@ const FORWARDED: [Signal; 8] = {
 static COMMAND: AtomicI32 = AtomicI32::new(0);
 
 pub struct UserCommand {
-    /// The closure as one tree.
+    /// This tree is the merged closure.
     pub tree: PathBuf,
     pub prefix: String,
-    /// Takes the place of the host's programs and libraries.
+    /// The toolchain takes the place of the host's programs and libraries.
     pub toolchain: Option<PathBuf>,
-    /// Empty for the user's shell.
+    /// The command to run. If it is empty, the user's shell runs.
     pub command: Vec<OsString>,
-    /// What the closure is called, for `$DRV_SHELL`.
+    /// The label names the closure in `$DRV_SHELL`.
     pub label: String,
 }
 
 impl UserCommand {
-    /// From here on, signals sent to drv go to the command. drv itself stays, to hold the closure's lease.
+    /// Runs the command, and forwards drv's signals to it. drv keeps running, to hold the closure's lease.
     pub fn run(&self, watch: &Watch) -> Result<ExitStatus> {
         let layout = self.layout()?;
         let (socket, theirs) = UnixStream::pair()?;
         let mut helper = Command::new("/proc/self/exe");
         helper.arg0(NAME).arg(theirs.as_raw_fd().to_string()).envs(self.environment());
-        match self.command.is_empty() {
-            true => helper.arg(self.shell(&layout)),
-            false => helper.args(&self.command),
-        };
+        if self.command.is_empty() {
+            helper.arg(self.shell(&layout));
+        } else {
+            helper.args(&self.command);
+        }
         // SAFETY: `fcntl` is safe between `fork` and `exec`.
         unsafe { helper.pre_exec(move || Ok(fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)) };
         let mut command = helper.spawn().map_err(Stage::Namespaces.to("start its helper process"))?;
         drop(helper);
         forward_signals(command.id().cast_signed())?;
-        // A signal that came before then was for drv. The helper ends when the socket closes.
+        // A signal that came before forwarding began was meant for drv. The helper exits when the socket closes.
         watch.check()?;
         wire::send(&socket, &layout, &[])?;
-        // The helper's end closes as it becomes the command.
+        // The helper's end of the socket closes when it executes the command.
         let refusal = wire::receive::<Refusal>(&socket)?;
         let status = command.wait()?;
         COMMAND.store(0, Relaxed);
-        refusal.map_or(Ok(status), |(refusal, _)| Err(refusal.into()))
+        match refusal {
+            Some((refusal, _)) => Err(refusal.into()),
+            None => Ok(status),
+        }
     }
 
     fn layout(&self) -> io::Result<Layout> {
         let mut layout = Layout::new("/".as_ref(), Access::Host)?;
         if let Some(toolchain) = &self.toolchain {
             layout = Layout::new(toolchain, Access::ReadOnly)?;
-            let mut kept = Vec::from(HOST_FACTS.map(|name| Path::new("/etc").join(name)));
+            let mut kept = Vec::from(HOST_FILES.map(|name| Path::new("/etc").join(name)));
             for entry in fs::read_dir("/")? {
                 let entry = entry?;
-                kept.extend((!SYSTEM.iter().any(|name| entry.file_name() == *name)).then(|| entry.path()));
+                if !SYSTEM.iter().any(|name| entry.file_name() == *name) {
+                    kept.push(entry.path());
+                }
             }
             for path in kept.iter().filter(|path| path.exists()) {
                 layout.graft(path, Content::bind(path, Access::Host)?);
@@ -103,7 +109,12 @@ impl UserCommand {
         let searched = searched.into_iter().map(|(name, first, default)| {
             // An empty entry would mean the working directory.
             let rest = env::var_os(name).filter(|rest| !rest.is_empty()).or(default);
-            (name, Vec::from_iter([first.into()].into_iter().chain(rest)).join(":".as_ref()))
+            let mut value = OsString::from(first);
+            if let Some(rest) = rest {
+                value.push(":");
+                value.push(rest);
+            }
+            (name, value)
         });
         searched.chain([("ROCM_PATH", self.prefix.clone().into()), ("DRV_SHELL", self.label.clone().into())])
     }
@@ -114,7 +125,8 @@ impl UserCommand {
     }
 }
 
-/// Kills drv with the signal that killed a command, since a shell stops a loop only for that. Else gives its exit code.
+/// Returns the command's exit code. If a signal killed the command, this kills drv with the same signal instead,
+/// because a shell stops a loop only for a signal.
 pub fn end_like(status: ExitStatus) -> u8 {
     let Some(signal) = status.signal() else { return status.code().map_or(1, |code| code as u8) };
     // A core file of drv would mislead, and might replace the command's.
@@ -132,8 +144,8 @@ fn forward_signals(command: i32) -> nix::Result<()> {
         let command = COMMAND.load(Relaxed);
         // SAFETY: the kernel passes a valid `siginfo_t`, and these calls are safe in a handler.
         unsafe {
-            // The terminal signals the whole process group, so the command has that one already. Its hang-up goes to
-            // the session's leader alone.
+            // The terminal signals the whole process group, so the command already has such a signal. The exception is
+            // a hang-up, which goes to the session's leader alone.
             let is_hang_up = signal == libc::SIGHUP && libc::getsid(0) == libc::getpid();
             if command > 0 && ((*info).si_code != libc::SI_KERNEL || is_hang_up) {
                 libc::kill(command, signal);
@@ -142,17 +154,19 @@ fn forward_signals(command: i32) -> nix::Result<()> {
     }
     COMMAND.store(command, Relaxed);
     let action = SigAction::new(SigHandler::SigAction(forward), SaFlags::SA_RESTART, SigSet::empty());
-    // SAFETY: the handler only reads an atomic and makes system calls.
-    FORWARDED.iter().try_for_each(|&signal| unsafe { sigaction(signal, &action) }.map(drop))
+    for signal in FORWARDED {
+        // SAFETY: the handler only reads an atomic and makes system calls.
+        unsafe { sigaction(signal, &action) }?;
+    }
+    Ok(())
 }
 
-/// The helper's own `main`. It returns only if it could not become the command.
+/// Runs as the helper's `main`. It returns only if it could not execute the command.
 pub fn serve() -> io::Result<()> {
     let mut arguments = env::args_os().skip(1);
     let number = arguments.next().and_then(|number| number.to_str()?.parse().ok());
-    let (Some(number @ 3..), Some(program)) = (number, arguments.next()) else {
-        return Err(io::ErrorKind::InvalidInput.into());
-    };
+    let Some(number @ 3..) = number else { return Err(io::ErrorKind::InvalidInput.into()) };
+    let program = arguments.next().ok_or(io::ErrorKind::InvalidInput)?;
     // SAFETY: drv left this descriptor open for the purpose, and nothing else here knows of it.
     let socket = unsafe { UnixStream::from_raw_fd(number) };
     fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
@@ -175,7 +189,8 @@ fn become_command(layout: &Layout, drv: Pid, command: &mut Command) -> Result<In
     prctl::set_pdeathsig(Signal::SIGKILL)
         .and_then(|()| if Pid::parent() == drv { Ok(()) } else { Err(Errno::ESRCH) })
         .map_err(Stage::Namespaces.to("tie the command to drv"))?;
-    let (error, program) = (command.exec(), Path::new(command.get_program()));
+    let error = command.exec();
+    let program = Path::new(command.get_program());
     // A directory on `PATH` that the user may not search makes a missing program look like a forbidden one.
     let error = if is_absent(program) { Errno::ENOENT.into() } else { error };
     Err(Stage::Command.to(format!("run `{}`", program.display()))(error))

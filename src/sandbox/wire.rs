@@ -1,4 +1,4 @@
-//! What drv and its helpers say to each other over a socket: a length, any descriptors, then bincode.
+//! The messages between drv and its helpers. Each is a length, any descriptors, and then bincode.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -16,11 +16,11 @@ use super::error::Refusal;
 use super::layout::Layout;
 use crate::derivation::Jobserver;
 
-/// One sandbox to make. The command's standard input, output and error travel with it.
+/// A request asks for one sandbox. The command's standard input, output and error are sent with it.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub layout: Layout,
-    /// Empty to make the sandbox and run nothing.
+    /// If the command is empty, the sandbox is made and nothing runs.
     pub command: Vec<OsString>,
     pub env: BTreeMap<String, String>,
     pub jobserver: Jobserver,
@@ -28,18 +28,18 @@ pub struct Request {
     pub terminal: Terminal,
 }
 
-/// How the command stands to the terminal that drv runs on.
+/// This says how the command relates to the terminal that drv runs on.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Terminal {
-    /// In a process group of its own, with no way to reach it.
+    /// The command has its own process group, and cannot reach the terminal.
     Detached,
-    /// In drv's process group, like any command of a pipeline.
+    /// The command is in drv's process group, like any command of a pipeline.
     Shared,
-    /// In a group of its own that has the terminal, as a shell needs for job control.
+    /// The command's own group is in the foreground, which a shell needs for job control.
     Foreground,
 }
 
-/// Sent once no process of the command is left.
+/// Init sends a report once no process of the command is left.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Ended { wait_status: i32, peak_memory: u64 },
@@ -56,7 +56,7 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize, descriptors: &[Bo
     socket.write_all(&body)
 }
 
-/// `None` when the other side has hung up.
+/// Receives a message and its descriptors. Returns `None` if the other side has hung up.
 pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
     let mut length = [0; size_of::<usize>()];
     let mut space = nix::cmsg_space!([RawFd; 3]);

@@ -77,6 +77,23 @@ fn a_refusal_comes_before_any_download_with_its_step_and_remedy() {
 }
 
 #[test]
+fn a_container_on_ubuntu_is_told_its_flags_and_no_apparmor_profile() {
+    let s = Space::new();
+    // A container shows its host's AppArmor setting. Covering a part of `/proc` also makes the sandbox fail.
+    let doctor = on_machine(s.drv("doctor"), || {
+        tmpfs("/run".as_ref(), MsFlags::empty(), "")?;
+        fs::write("/run/.containerenv", "")?;
+        tmpfs("/proc/sys/kernel".as_ref(), MsFlags::empty(), "")?;
+        fs::create_dir("/proc/sys/kernel/random")?;
+        fs::write("/proc/sys/kernel/random/boot_id", "one\n")?;
+        fs::write("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n")
+    });
+    assert!(doctor.stdout.contains("--security-opt apparmor=unconfined"), "{doctor:?}");
+    assert!(doctor.stdout.contains("AppArmor on the host"), "{doctor:?}");
+    assert!(!doctor.stdout.contains("apparmor_parser"), "{doctor:?}");
+}
+
+#[test]
 fn a_store_mounted_nosuid_and_nodev_builds_with_read_only_inputs() {
     for times in [MsFlags::empty(), MsFlags::MS_NOATIME, MsFlags::MS_STRICTATIME, MsFlags::MS_NODIRATIME] {
         let s = Space::new();
