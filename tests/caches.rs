@@ -40,7 +40,7 @@ params = ["word"]
 script = "mkdir $out/bin; echo $word | tee $out/copy > $out/bin/app; chmod +x $out/bin/app"
 "#;
 
-/// Someone with a key of their own, and a cache in their directory `cache`.
+/// A user with a key of their own, and a cache in their directory `cache`.
 struct Member {
     space: Space,
     key: String,
@@ -79,7 +79,7 @@ impl Member {
         self.drv(format!("push {arguments} --to '{url}' --key key --json"))
     }
 
-    /// Gives the report of a push to the member's own cache.
+    /// Pushes to the member's own cache, and returns the report.
     #[track_caller]
     fn push(&self, arguments: &str) -> serde_json::Value {
         self.push_to(&self.cache(), arguments).ok().json()
@@ -90,7 +90,7 @@ impl Member {
         hash_name(&self.drv(format!("realise {arguments} --no-link")).ok())
     }
 
-    /// Someone with the same recipes and an empty store, whose settings read `url` and trust this member.
+    /// Makes a user with the same recipes and an empty store, whose settings read `url` and trust this member.
     fn reader_of(&self, url: &str) -> Space {
         let reader = Space::new();
         reader.recipe(&self.recipe);
@@ -102,7 +102,7 @@ impl Member {
         self.reader_of(&self.cache())
     }
 
-    /// The files under a directory of the member's cache.
+    /// Lists the files under a directory of the member's cache.
     fn cached(&self, dir: &str) -> Vec<PathBuf> {
         files(&self.path("cache/v1").join(dir))
     }
@@ -123,7 +123,7 @@ fn hash_name(output: &Output) -> String {
     output.path().file_name().unwrap().to_str().unwrap().into()
 }
 
-/// The names of a store's objects, less the prefixes behind result links.
+/// Lists the names of a store's objects, without the prefixes behind result links.
 fn stored(space: &Space) -> Vec<String> {
     let objects = fs::read_dir(space.store().join("objects")).unwrap();
     let mut names: Vec<String> = objects.map(|it| it.unwrap().file_name().to_str().unwrap()[33..].into()).collect();
@@ -135,7 +135,7 @@ fn realise(space: &Space, arguments: &str) -> Drv {
     space.drv(format!("realise {arguments} --no-link --json"))
 }
 
-/// Realises `arguments`, which must take no build.
+/// Realises `arguments`, and asserts that nothing was built.
 #[track_caller]
 fn pull(space: &Space, arguments: &str) -> Output {
     let output = realise(space, arguments).ok();
@@ -143,7 +143,7 @@ fn pull(space: &Space, arguments: &str) -> Output {
     output
 }
 
-/// Realises `app`, which no cache may give.
+/// Realises `app`, and asserts that no cache supplied it.
 #[track_caller]
 fn miss(space: &Space, arguments: &str) -> Output {
     let output = realise(space, &format!("app {arguments}")).ok();
@@ -159,7 +159,7 @@ fn warnings(output: &Output) -> usize {
     output.stderr.matches("warning:").count()
 }
 
-/// Bytes that no compression shrinks.
+/// Returns incompressible bytes.
 fn noise(seed: &str, size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
     blake3::Hasher::new().update(seed.as_bytes()).finalize_xof().fill(&mut bytes);

@@ -1,7 +1,7 @@
-//! Whether a cache's packs are whole, found out without downloading them where that can be done.
+//! Checks that a cache's packs are intact, without downloading them where possible.
 //!
-//! A manifest is written only when all its packs are known to be whole. So a pack that has its size, and is older than
-//! a manifest that names it, has not been touched since. Any other is read and hashed.
+//! A manifest is written only when all its packs are known to be intact. So a pack that has the right size, and is
+//! older than a manifest that names it, has not changed since. Any other pack is read and hashed.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,13 +13,14 @@ use super::format::{Pack, distinct};
 use super::parallel::{REQUESTS, each};
 use crate::watch::Watch;
 
+/// A pack is read in ranges of this size.
 const STEP: u64 = 8 << 20;
 
 #[derive(Default)]
 pub struct Audit(Mutex<HashMap<Pack, bool>>);
 
 impl Audit {
-    /// `named` is when a manifest that names the pack was written, by the cache's clock.
+    /// Checks one pack. `named` is the time at which a manifest that names it was written, by the cache's clock.
     pub fn is_sound(&self, cache: &dyn Backend, pack: &Pack, named: Option<u64>, watch: &Watch) -> Result<bool> {
         if let Some(&verdict) = self.0.lock().get(pack) {
             return Ok(verdict);
@@ -33,14 +34,14 @@ impl Audit {
         Ok(verdict)
     }
 
-    /// Those of the packs that are sound, each given with when it was named.
+    /// Returns the packs that are sound. Each pack is given with the time of a manifest that names it.
     pub fn sound(
         &self,
         cache: &dyn Backend,
         packs: impl Iterator<Item = (Pack, Option<u64>)>,
         watch: &Watch,
     ) -> Result<HashSet<Pack>> {
-        // Sorted, so that each pack keeps its latest time.
+        // The pairs are sorted, so each pack keeps its latest time in the map.
         let packs = Vec::from_iter(HashMap::<_, _>::from_iter(distinct(packs)));
         let verdicts = each(REQUESTS / 2, &packs, |(pack, named)| {
             Ok(self.is_sound(cache, pack, *named, watch)?.then_some(*pack))
@@ -54,7 +55,8 @@ impl Audit {
 }
 
 fn has_its_hash(cache: &dyn Backend, pack: &Pack, watch: &Watch) -> Result<bool> {
-    let (mut hasher, size) = (blake3::Hasher::new(), u64::from(pack.size));
+    let mut hasher = blake3::Hasher::new();
+    let size = u64::from(pack.size);
     for start in (0..size).step_by(STEP as usize) {
         hasher.update(&cache.read_range(&pack.key(), start..size.min(start + STEP), watch)?.unwrap_or_default());
     }

@@ -1,4 +1,4 @@
-//! An object as chunks: its listing, and then its distinct files, the small ones together and the large ones cut up.
+//! Cuts an object into chunks: its listing, and then its distinct files, with small files grouped and large ones split.
 
 use std::collections::HashSet;
 use std::io::{self, Read};
@@ -16,21 +16,22 @@ use crate::store::{self, Object, Store};
 use crate::tree::{File, Hash, Node, TreePath};
 use crate::watch::Watch;
 
-/// Files below this size come first. That is part of the format; how they are then cut is not.
+/// Files below this size come first. This order is part of the format; how the files are then cut is not.
 const SMALL: usize = 256 << 10;
-/// FastCDC's least, normal and greatest size. The mean is near 700 KiB, where zstd loses about 5% to one long stream.
+/// These are FastCDC's least, normal and greatest size. The mean is near 700 KiB, where zstd's output is about 5%
+/// larger than for one long stream.
 const SIZES: [usize; 3] = [256 << 10, 512 << 10, 2 << 20];
-/// How much of a large file is read at a time. The crate's own reader would move each byte three times.
+/// This much of a large file is read at a time. The crate's own reader would copy each byte three times.
 const STRIDE: usize = 4 << 20;
 
 type Files = Vec<(TreePath, File)>;
 
-/// The files whose bytes, end to end, are an object's contents.
+/// Returns the files whose bytes, concatenated, are an object's contents.
 pub fn files_in_order(tree: &Node) -> Vec<(TreePath, File)> {
     files_and_repeats(tree).0
 }
 
-/// Beside those, the files that add no bytes: copies and empty ones.
+/// Returns the files of [`files_in_order`], and then the files that add no bytes: copies and empty ones.
 fn files_and_repeats(tree: &Node) -> (Files, Files) {
     let mut seen = HashSet::from([(Hash::of(b""), 0)]);
     let (mut files, repeats): (Files, _) =
@@ -45,12 +46,16 @@ pub struct Run {
     pub chunks: Range<usize>,
 }
 
-/// Lines chunks up with files, or gives `None` if their sizes do not fit.
+/// Matches chunks with files. Returns `None` if their sizes do not fit.
 pub fn runs<'a>(files: &[(TreePath, File)], chunks: impl Iterator<Item = &'a Chunk>) -> Option<Vec<Run>> {
     let sizes: Vec<u64> = chunks.map(|chunk| chunk.size.into()).collect();
-    let (mut runs, mut file, mut chunk) = (Vec::new(), 0, 0);
+    let mut runs = Vec::new();
+    let mut file = 0;
+    let mut chunk = 0;
     while file < files.len() {
-        let (mut run, mut in_files, mut in_chunks) = (Run { files: file..file, chunks: chunk..chunk }, 0u64, 0);
+        let mut run = Run { files: file..file, chunks: chunk..chunk };
+        let mut in_files = 0u64;
+        let mut in_chunks = 0;
         while run.chunks.is_empty() || in_files != in_chunks {
             if in_files < in_chunks {
                 in_files = in_files.checked_add(files.get(run.files.end)?.1.size)?;
@@ -60,27 +65,38 @@ pub fn runs<'a>(files: &[(TreePath, File)], chunks: impl Iterator<Item = &'a Chu
                 run.chunks.end += 1;
             }
         }
-        (file, chunk) = (run.files.end, run.chunks.end);
-        runs.push(Some(run).filter(|run| run.files.len() == 1 || run.chunks.len() == 1)?);
+        if run.files.len() != 1 && run.chunks.len() != 1 {
+            return None;
+        }
+        file = run.files.end;
+        chunk = run.chunks.end;
+        runs.push(run);
     }
     (chunk == sizes.len()).then_some(runs)
 }
 
-/// Each chunk with its offset, when they lie end to end.
+/// Pairs each chunk with its offset in the concatenation of the chunks.
 pub fn with_offsets(chunks: impl IntoIterator<Item = Chunk>) -> impl Iterator<Item = (u64, Chunk)> {
-    chunks.into_iter().scan(0, |end, chunk| Some((std::mem::replace(end, *end + u64::from(chunk.size)), chunk)))
+    let mut end = 0;
+    chunks.into_iter().map(move |chunk| {
+        let offset = end;
+        end += u64::from(chunk.size);
+        (offset, chunk)
+    })
 }
 
-/// Cuts a stream where its contents say, so that an insertion moves no other cut. Gives the hash of it all too.
+/// Cuts a stream by content-defined chunking, so that an insertion moves no other cut. Also returns the stream's hash.
 fn cut_stream(mut reader: impl Read, watch: &Watch) -> Result<(Vec<Chunk>, Hash)> {
-    let (mut chunks, mut whole, mut uncut) = (Vec::new(), blake3::Hasher::new(), Vec::with_capacity(STRIDE + SIZES[2]));
+    let mut chunks = Vec::new();
+    let mut whole = blake3::Hasher::new();
+    let mut uncut = Vec::with_capacity(STRIDE + SIZES[2]);
     loop {
         watch.check()?;
         let count = reader.by_ref().take(STRIDE as u64).read_to_end(&mut uncut)?;
         whole.update(&uncut[uncut.len() - count..]);
         let mut used = 0;
         for piece in FastCDC::new(&uncut, SIZES[0], SIZES[1], SIZES[2]) {
-            // The last piece may end only because the reading did.
+            // The last piece may end only because the buffer does, so it waits for the next read.
             if used + piece.length < uncut.len() || count < STRIDE {
                 chunks.push(Chunk::of(&uncut[used..][..piece.length]));
                 used += piece.length;
@@ -93,24 +109,26 @@ fn cut_stream(mut reader: impl Read, watch: &Watch) -> Result<(Vec<Chunk>, Hash)
     }
 }
 
-/// Groups small files by their hashes, so that a changed file changes one group. A large file stands alone.
+/// Groups small files by their hashes, so that a changed file changes one group. A large file is a group of its own.
 fn groups(files: &[(TreePath, File)]) -> Vec<&[(TreePath, File)]> {
     let mut weight = 0;
     let together = |(_, file): &(TreePath, File), (_, next): &(TreePath, File)| {
         // Tiny files count for more than their bytes, or a group of them would keep one core busy for long.
         let own = file.size.max(512);
-        let rng = u32::from_le_bytes(std::array::from_fn(|index| file.hash.0[index])) as usize % SIZES[1];
+        let draw = u32::from_le_bytes(std::array::from_fn(|index| file.hash.0[index])) as usize % SIZES[1];
         weight += own;
         let ends = next.size >= SMALL as u64
             || weight >= (SIZES[2] - SMALL) as u64
-            || (weight >= SIZES[0] as u64 && (rng as u64) < own);
-        weight *= u64::from(!ends);
+            || (weight >= SIZES[0] as u64 && (draw as u64) < own);
+        if ends {
+            weight = 0;
+        }
         !ends
     };
     files.chunk_by(together).collect()
 }
 
-/// A chunk of a large file, checked.
+/// Reads a chunk of a large file, and checks its hash.
 pub fn read_slice(path: &Path, offset: u64, chunk: &Chunk) -> Result<Vec<u8>> {
     let mut bytes = vec![0; chunk.size as usize];
     let read = fs::File::open(path)?.read_exact_at(&mut bytes, offset);
@@ -130,14 +148,14 @@ impl Cut {
     }
 }
 
-/// Where a chunk's bytes lie in a [`ObjectReader`].
+/// The position of a chunk's bytes in an [`ObjectReader`].
 pub enum Origin {
     Listing(u64),
     Files(Range<usize>),
     Slice { file: usize, offset: u64 },
 }
 
-/// A stored object's bytes. Each is checked as it is read, so damage never travels on.
+/// A reader of a stored object. It checks all bytes as it reads them, so damage never reaches a cache.
 pub struct ObjectReader {
     root: PathBuf,
     tree: Hash,
@@ -165,7 +183,10 @@ impl ObjectReader {
                 let (chunks, hash) = cut_stream(open(&path)?.file(), watch)?;
                 if hash == file.hash { Ok(chunks) } else { Err(store::Error::Damaged(path).into()) }
             }
-            small => watch.check().map_err(Into::into).and_then(|()| Ok(vec![Chunk::of(&self.read_files(small)?)])),
+            small => {
+                watch.check()?;
+                Ok(vec![Chunk::of(&self.read_files(small)?)])
+            }
         });
         let contents = contents.collect::<Result<Vec<_>>>()?.concat();
         let listing = match self.listing.len() {
@@ -175,7 +196,7 @@ impl ObjectReader {
         Ok(Cut { tree: self.tree, listing, contents })
     }
 
-    /// Every chunk of this material's own cut, with where to read it.
+    /// Returns every chunk of this object's cut, with the position to read it from.
     pub fn origins(&self, cut: &Cut) -> Vec<(Chunk, Origin)> {
         let listing = with_offsets(cut.listing.iter().copied());
         let mut origins: Vec<_> = listing.map(|(offset, chunk)| (chunk, Origin::Listing(offset))).collect();
@@ -202,7 +223,8 @@ impl ObjectReader {
     fn read_files(&self, files: &[(TreePath, File)]) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(files.iter().map(|(_, file)| file.size as usize).sum::<usize>() + 1);
         for (path, file) in files {
-            let (path, start) = (path.under(&self.root), bytes.len());
+            let path = path.under(&self.root);
+            let start = bytes.len();
             open(&path)?.take(file.size + 1).read_to_end(&mut bytes)?;
             if Hash::of(&bytes[start..]) != file.hash {
                 return Err(store::Error::Damaged(path).into());

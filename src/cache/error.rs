@@ -1,4 +1,4 @@
-//! What can go wrong with a cache, and whose fault it is.
+//! Errors of caches, classified by whether the cache or this machine is at fault.
 
 use std::io;
 use std::net::SocketAddr;
@@ -40,7 +40,7 @@ pub enum Error {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
 
-    /// The cache's directory failed, where [`Error::Io`] is this machine's own trouble.
+    /// The cache's directory failed. [`Error::Io`] is for failures of this machine's own files.
     #[error("{0}")]
     Directory(io::Error),
     #[error(transparent)]
@@ -60,7 +60,7 @@ pub enum Error {
     #[error("another `drv cache gc` is at work on this cache")]
     Collecting,
     #[error("the collection could not show pushers that it is at work, and has stopped")]
-    FenceLost,
+    GcLockLost,
 }
 
 impl From<http::Error> for Error {
@@ -81,12 +81,12 @@ impl Error {
         Self::damaged(manifest, printable(&format!("has wrong bytes for `{path}`")))
     }
 
-    /// Whether one file of the cache is at fault, and the others may be well.
+    /// Returns whether one file of the cache is at fault, while the others may be sound.
     pub(super) fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged { .. } | Self::Limit(_))
     }
 
-    /// Whether the cache as a whole has failed.
+    /// Returns whether the cache as a whole has failed.
     pub(super) fn is_outage(&self) -> bool {
         matches!(
             self,
@@ -133,7 +133,7 @@ impl Error {
             Self::NoCache(_) => "check the URL; `drv push` makes a cache",
             Self::Unlisted(_) => "run this on the server's directory, or through `drv serve` or S3",
             Self::Collecting => "try again when it has ended; one that was killed is forgotten after two minutes",
-            Self::FenceLost => "the cache is sound; run it again",
+            Self::GcLockLost => "the cache is sound; run it again",
             _ => return None,
         };
         Some(hint.into())

@@ -1,4 +1,4 @@
-//! The files of a cache: where each lies and what it holds. Decoding checks all that one file can say of itself.
+//! The paths and contents of a cache's files. Decoding makes every check that needs only that one file.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{Read, Write};
@@ -18,26 +18,26 @@ pub const RECORDS: &str = "v1/records/";
 pub const OBJECTS: &str = "v1/objects/";
 pub const PACKS: &str = "v1/packs/";
 pub const SIMILAR: &str = "v1/similar/";
-/// Where a directory's files are written before they are renamed into place.
+/// In a directory, files are written here before they are renamed into place.
 pub const TEMPORARY: &str = "v1/tmp/";
-/// Written and deleted to learn whether a cache takes writes.
+/// This file is written and deleted to learn whether a cache accepts writes.
 pub const PROBE: &str = "v1/tmp/probe";
 pub const SIGNERS: &str = "v1/signers";
-pub const FENCE: &str = "v1/collection";
+pub const GC_LOCK: &str = "v1/collection";
 
-pub const LARGEST_CHUNK: u32 = 4 << 20;
-pub const LARGEST_PACK: u32 = 64 << 20;
+pub const MAX_CHUNK_SIZE: u32 = 4 << 20;
+pub const MAX_PACK_SIZE: u32 = 64 << 20;
 /// zstd adds a few bytes a block to what it cannot compress.
-const LARGEST_FRAME: u32 = LARGEST_CHUNK + (64 << 10);
+const MAX_FRAME_SIZE: u32 = MAX_CHUNK_SIZE + (64 << 10);
 
-/// As a power of two: what a sealed file may make its reader allocate.
-const LARGEST_WINDOW: u32 = 23;
+/// A sealed file may make its reader allocate a window of two to this power.
+const MAX_WINDOW_LOG: u32 = 23;
 
-/// Whether a cache may have a file here. No such path can lead out of its directory.
+/// Returns whether a cache may have a file at this path. No such path can lead out of its directory.
 pub fn is_key(key: &str) -> bool {
     let is_name = |name: &str| (1..=64).contains(&name.len()) && name.bytes().all(|c| c.is_ascii_alphanumeric());
     let record = key.strip_prefix(RECORDS).and_then(|rest| rest.split_once('/'));
-    matches!(key, SIGNERS | FENCE)
+    matches!(key, SIGNERS | GC_LOCK)
         || record.is_some_and(|(key, signer)| is_name(key) && is_name(signer))
         || [OBJECTS, PACKS, SIMILAR, TEMPORARY].iter().any(|dir| key.strip_prefix(dir).is_some_and(is_name))
 }
@@ -50,12 +50,12 @@ pub fn record_key(key: &Hash, signer: &PublicKey) -> String {
     format!("{RECORDS}{key}/{}", signer.id())
 }
 
-/// Milliseconds since 1970.
+/// Converts a time to milliseconds since 1970.
 pub fn millis(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
-/// A value's encoding as one zstd frame with a checksum.
+/// Encodes a value as one zstd frame with a checksum.
 pub fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
     let bytes = encoding::encode(value);
     limit::REPLY_SIZE.check(bytes.len() as u64)?;
@@ -69,24 +69,24 @@ pub fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
 pub fn unseal<T: DeserializeOwned>(key: &str, sealed: &[u8]) -> Result<T> {
     let mut bytes = Vec::new();
     let mut decoder = zstd::Decoder::with_buffer(sealed)?;
-    decoder.window_log_max(LARGEST_WINDOW)?;
+    decoder.window_log_max(MAX_WINDOW_LOG)?;
     let mut decoder = decoder.take(limit::REPLY_SIZE.get().saturating_add(1));
     decoder.read_to_end(&mut bytes).map_err(|error| Error::damaged(key, format!("is damaged: {error}")))?;
     limit::REPLY_SIZE.check(bytes.len() as u64)?;
     encoding::decode(&bytes).map_err(|error| Error::damaged(key, format!("holds {error}")))
 }
 
-/// A stranger's text, made fit for a message.
+/// Makes untrusted text safe to print in a message.
 pub fn printable(text: &str) -> String {
     text.chars().filter(|c| !c.is_control()).take(256).collect()
 }
 
-/// bincode allocates for a `String` whatever length the input claims, and nothing for a `&str`.
+/// Decodes a string through `&str`, because for a `String` bincode allocates whatever length the input claims.
 fn text<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<String, D::Error> {
     <&str>::deserialize(deserializer).map(printable)
 }
 
-/// One signer's word on one key.
+/// A record with one signature, as a cache stores it.
 #[derive(Serialize, Deserialize)]
 struct SignedRecord {
     key: Hash,
@@ -103,7 +103,7 @@ pub fn seal_record(record: &Record, signature: &Signature) -> Result<Vec<u8>> {
     seal(&SignedRecord { key: record.key, object: record.object, name: record.name.clone(), signer, signature: bytes })
 }
 
-/// The record that lies at `place`, provided that it belongs there and its signature holds.
+/// Decodes the record at `place`, and checks that it belongs there and that its signature is valid.
 pub fn unseal_record(place: &str, sealed: &[u8]) -> Result<Record> {
     let SignedRecord { key, object, name, signer, signature } = unseal(place, sealed)?;
     let signer: PublicKey = signer.parse().map_err(|_| Error::damaged(place, "names no signer"))?;
@@ -118,12 +118,12 @@ pub fn unseal_record(place: &str, sealed: &[u8]) -> Result<Record> {
     Ok(record)
 }
 
-/// The keys in the list of signers, latest first. It is only a hint, so a bad line is passed over.
+/// Parses the list of signers, which has the latest first. The list is only a hint, so a bad line is skipped.
 pub fn parse_signers(bytes: &[u8]) -> Vec<PublicKey> {
     String::from_utf8_lossy(bytes).lines().filter_map(|line| line.parse().ok()).take(1000).collect()
 }
 
-/// A run of an object's bytes.
+/// A contiguous part of an object's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Chunk {
     pub hash: Hash,
@@ -136,7 +136,7 @@ impl Chunk {
     }
 }
 
-/// zstd frames end to end, named by the hash of them all.
+/// A file of concatenated zstd frames, named by its hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Pack {
     pub hash: Hash,
@@ -149,7 +149,7 @@ impl Pack {
     }
 }
 
-/// Where a chunk lies, compressed.
+/// The position of a compressed chunk in a pack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub pack: Pack,
@@ -165,14 +165,14 @@ impl Frame {
 
 pub type Placed = (Chunk, Frame);
 
-/// How to put one object together. The object's hash vouches for `tree` and `references`, and `tree` for every byte.
+/// The chunks that make up one object. The object's hash covers `tree` and `references`, and `tree` covers every byte.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     pub tree: Hash,
     pub references: Vec<Hash>,
     #[serde(deserialize_with = "text")]
     pub name: String,
-    /// When it was last pushed, in milliseconds since 1970.
+    /// This is the time of the latest push, in milliseconds since 1970.
     pub pushed: u64,
     pub listing: Vec<Placed>,
     pub contents: Vec<Placed>,
@@ -182,9 +182,9 @@ impl Manifest {
     pub fn unseal(key: &str, sealed: &[u8]) -> Result<Self> {
         let manifest: Self = unseal(key, sealed)?;
         let is_bounded = |(chunk, frame): &Placed| {
-            (1..=LARGEST_CHUNK).contains(&chunk.size)
-                && (1..=LARGEST_FRAME).contains(&frame.length)
-                && frame.pack.size <= LARGEST_PACK
+            (1..=MAX_CHUNK_SIZE).contains(&chunk.size)
+                && (1..=MAX_FRAME_SIZE).contains(&frame.length)
+                && frame.pack.size <= MAX_PACK_SIZE
                 && frame.range().end <= frame.pack.size.into()
         };
         if manifest.key() != key || !manifest.references.is_sorted_by(|a, b| a < b) {
@@ -233,9 +233,10 @@ pub fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
     items
 }
 
-/// Objects, given with their references, in groups of which each references only earlier ones.
+/// Sorts objects, given with their references, into layers. Each layer references only earlier ones.
 pub fn layers(objects: &HashMap<Hash, &[Hash]>) -> Vec<Vec<Hash>> {
-    let (mut heights, mut pending) = (HashMap::new(), Vec::from_iter(objects.keys()));
+    let mut heights = HashMap::new();
+    let mut pending = Vec::from_iter(objects.keys());
     while let Some(&hash) = pending.last() {
         let below = || objects[hash].iter().filter(|reference| objects.contains_key(reference));
         let waiting = pending.len();
@@ -246,12 +247,15 @@ pub fn layers(objects: &HashMap<Hash, &[Hash]>) -> Vec<Vec<Hash>> {
         }
     }
     let mut layers = BTreeMap::<usize, Vec<Hash>>::new();
-    heights.into_iter().for_each(|(hash, height)| layers.entry(height).or_default().push(*hash));
+    for (hash, height) in heights {
+        layers.entry(height).or_default().push(*hash);
+    }
     layers.into_values().collect()
 }
 
-/// Where an object is announced: under its name, and under the few of its chunks whose hashes are least. Objects that
-/// share most of their chunks share some of those, so a pusher finds them with a few requests, however large the cache.
+/// Returns the keys under which an object is announced: one for its name, and one for each of its lowest chunk hashes
+/// (MinHash). Objects that share most of their chunks share some of these keys, so a pusher finds them with a few
+/// requests, however large the cache is.
 pub fn similar_keys(name: &str, chunks: impl Iterator<Item = Chunk>) -> Vec<String> {
     let mut size = 0;
     let hashes = distinct(chunks.inspect(|chunk| size += u64::from(chunk.size)).map(|chunk| chunk.hash));

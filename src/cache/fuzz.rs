@@ -1,4 +1,4 @@
-//! Seeded trials of all that decodes a cache's bytes.
+//! Seeded fuzz tests of all the code that decodes a cache's bytes.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::store::Record;
 use crate::tree::{File, Hash, Memory, Node, TreePath};
 use crate::watch::Watch;
 
-/// Mutates either the file or, since its checksum stops most of those, what is sealed in it.
+/// Mutates the file or, more often, the bytes sealed in it, since the checksum stops most mutations of the file.
 fn mutate_sealed(rng: &mut Rng, sealed: &[u8]) -> Vec<u8> {
     if rng.one_in(4) {
         return rng.mutate(sealed);
@@ -21,12 +21,11 @@ fn mutate_sealed(rng: &mut Rng, sealed: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn trial_a_mutated_record_is_refused_or_says_the_same() {
+fn fuzz_a_mutated_record_is_refused_or_says_the_same() {
     let key: SecretKey = "drv-secret-key:rfc:nWGxne/9WmC6hEr0kuwsxERJxWl7MmkZcDusAxyuf2A=".parse().unwrap();
     let record = Record::built(Hash::of(b"key"), Hash::of(b"object"), "name");
-    let (place, sealed) =
-        (format::record_key(&record.key, key.public()), format::seal_record(&record, &key.sign(&record)));
-    let sealed = sealed.unwrap();
+    let place = format::record_key(&record.key, key.public());
+    let sealed = format::seal_record(&record, &key.sign(&record)).unwrap();
     assert_eq!(format::unseal_record(&place, &sealed).unwrap().name, "name");
     fuzz::rounds(1000, move |rng| match format::unseal_record(&place, &mutate_sealed(rng, &sealed)) {
         Ok(read) => assert!(read.signed_bytes() == record.signed_bytes() && !read.name.contains(char::is_control)),
@@ -64,19 +63,21 @@ impl Backend for OnePack {
 }
 
 #[test]
-fn trial_a_mutated_manifest_or_pack_is_refused_or_gives_the_same_tree() {
+fn fuzz_a_mutated_manifest_or_pack_is_refused_or_gives_the_same_tree() {
     let tree = Node::from(fuzz::tree(&[("a/b", "one"), ("a/c", "-> b"), ("d", "#!two")], &Memory::default()));
     let chunks = [tree.to_listing(), b"one#!two".into()];
     let frames = chunks.each_ref().map(|chunk| pack::compress(chunk).unwrap());
     let bytes = frames.concat();
     let pack = Pack { hash: Hash::of(&bytes), size: bytes.len() as u32 };
     let [listing, contents] = [0, 1].map(|nth| {
-        let (offset, length) = ((nth * frames[0].len()) as u32, frames[nth].len() as u32);
+        let offset = (nth * frames[0].len()) as u32;
+        let length = frames[nth].len() as u32;
         vec![(Chunk::of(&chunks[nth]), Frame { pack, offset, length })]
     });
     let manifest =
         Manifest { tree: tree.hash(), references: vec![], name: "name".into(), pushed: 1, listing, contents };
-    let (key, sealed) = (manifest.key(), format::seal(&manifest).unwrap());
+    let key = manifest.key();
+    let sealed = format::seal(&manifest).unwrap();
     let read =
         move |sealed: &[u8], pack| Listing::read(&OnePack(pack), &Manifest::unseal(&key, sealed)?, &Watch::default());
     assert_eq!(read(&sealed, bytes.clone()).unwrap().tree, tree);
@@ -93,10 +94,12 @@ fn trial_a_mutated_manifest_or_pack_is_refused_or_gives_the_same_tree() {
 }
 
 #[test]
-fn trial_runs_cover_all_files_and_chunks_or_there_are_none() {
+fn fuzz_runs_cover_all_files_and_chunks_or_there_are_none() {
     fuzz::rounds(5000, |rng| {
         let mut sizes = || Vec::from_iter((0..rng.below(6)).map(|_| 1 + rng.below(3) as u32));
-        let (hash, [of_files, of_chunks]) = (Hash::of(b""), [sizes(), sizes()]);
+        let hash = Hash::of(b"");
+        let of_files = sizes();
+        let of_chunks = sizes();
         let file = |&size: &u32| (TreePath::default(), File { hash, size: size.into(), executable: false });
         let chunks = Vec::from_iter(of_chunks.iter().map(|&size| Chunk { hash, size }));
         let Some(runs) = runs(&Vec::from_iter(of_files.iter().map(file)), chunks.iter()) else { return };
@@ -109,7 +112,7 @@ fn trial_runs_cover_all_files_and_chunks_or_there_are_none() {
 }
 
 #[test]
-fn trial_no_mutated_path_leads_out_and_no_mutated_url_panics() {
+fn fuzz_no_mutated_path_leads_out_and_no_mutated_url_panics() {
     fuzz::rounds(3000, |rng| {
         let mut text = |choices: &[&str]| {
             let original = rng.pick(choices);

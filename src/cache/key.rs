@@ -15,10 +15,10 @@ use super::{Error, Result};
 use crate::store::{Record, Signature};
 use crate::text::without_bom;
 
-/// Starts a secret key, so that it is never taken for a public one and scanners can find a leaked one.
+/// This prefix marks a secret key, so that it is never taken for a public one and scanners can find a leaked one.
 const SECRET: &str = "drv-secret-key:";
 
-/// `NAME:BASE64`. The name is for people: two keys with the same bytes are one key.
+/// A public key, written `NAME:BASE64`. The name is only a label: two keys with the same bytes are equal.
 #[derive(Clone, Debug)]
 pub struct PublicKey {
     name: String,
@@ -34,11 +34,11 @@ fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c))
 }
 
-pub(super) fn tidy(text: &str) -> &str {
+pub(super) fn trim_saved_text(text: &str) -> &str {
     without_bom(text).trim()
 }
 
-/// A small file's text. Windows PowerShell's `>` saves UTF-16.
+/// Reads a small text file, in UTF-8 or in the UTF-16 that Windows PowerShell's `>` writes.
 pub(super) fn read_secret(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     fs::File::open(path)?.take(4096).read_to_end(&mut bytes)?;
@@ -66,7 +66,7 @@ impl PublicKey {
         &self.name
     }
 
-    /// What stands for this key in a cache's paths.
+    /// Returns the name of this key in a cache's paths.
     pub(super) fn id(&self) -> String {
         HEXLOWER.encode(&self.bytes)
     }
@@ -86,8 +86,8 @@ impl FromStr for PublicKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let shown = if text.contains(SECRET) { format!("{SECRET}…") } else { tidy(text).into() };
-        let (name, bytes) = parse(tidy(text)).ok_or(Error::PublicKey(shown))?;
+        let shown = if text.contains(SECRET) { format!("{SECRET}…") } else { trim_saved_text(text).into() };
+        let (name, bytes) = parse(trim_saved_text(text)).ok_or(Error::PublicKey(shown))?;
         Ok(Self { name: name.into(), bytes })
     }
 }
@@ -120,14 +120,14 @@ impl SecretKey {
         Self::parse(&read_secret(path)?, &format!("`{}`", path.display()))
     }
 
-    /// `origin` stands for the text in an error, which never quotes it.
+    /// Parses a secret key. An error names `origin` and never quotes the text.
     fn parse(text: &str, origin: &str) -> Result<Self> {
-        let key = tidy(text).strip_prefix(SECRET).and_then(parse).and_then(|(name, seed)| {
+        let key = trim_saved_text(text).strip_prefix(SECRET).and_then(parse).and_then(|(name, seed)| {
             let pair = Ed25519KeyPair::from_seed_unchecked(&seed).ok()?;
             let public = PublicKey { name: name.into(), bytes: pair.public_key().as_ref().try_into().ok()? };
             Some(Self { pair, public })
         });
-        key.ok_or_else(|| Error::SecretKey { origin: origin.into(), is_public: parse(tidy(text)).is_some() })
+        key.ok_or_else(|| Error::SecretKey { origin: origin.into(), is_public: parse(trim_saved_text(text)).is_some() })
     }
 
     pub fn public(&self) -> &PublicKey {
@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn trial_a_mutated_key_is_refused_without_being_quoted_or_reads_back_as_itself() {
+    fn fuzz_a_mutated_key_is_refused_without_being_quoted_or_reads_back_as_itself() {
         crate::fuzz::rounds(500, |rng| {
             let original = rng.pick(&[KEY, PUBLIC]);
             let text = String::from_utf8_lossy(&rng.mutate(original.as_bytes())).into_owned();

@@ -8,7 +8,7 @@ use super::{Error, Result, pack};
 use crate::tree::{self, File, Node, TreePath};
 use crate::watch::Watch;
 
-/// The tree, and how the manifest's chunks make up its files.
+/// An object's tree, and the mapping from the manifest's chunks to its files.
 pub struct Listing {
     pub tree: Node,
     pub files: Vec<(TreePath, File)>,

@@ -8,22 +8,22 @@ use bstr::BString;
 use parking_lot::Mutex;
 
 use super::Result;
-use super::cut::{ObjectReader, Run, read_slice, runs, with_offsets};
+use super::cut::{ObjectReader, read_slice, runs, with_offsets};
 use super::format::Chunk;
 use crate::store::Store;
 use crate::tree::{File, Hash, TreePath, encoding};
 use crate::watch::Watch;
 
 const ATTACHMENT: &str = "chunks";
-/// Fewer bytes than this are downloaded without cutting up an earlier version in the hope of finding them.
+/// When fewer bytes than this are wanted, they are downloaded without searching an earlier version for them.
 const WORTH_CUTTING: u64 = 4 << 20;
 
-/// What is attached to an object: the chunks of each file that has several.
+/// The table that is attached to an object. It lists the chunks of each file that has several.
 type Table = Vec<(BString, Vec<Chunk>)>;
 
 pub fn table(files: &[(TreePath, File)], chunks: &[Chunk]) -> Table {
     let large = runs(files, chunks.iter()).into_iter().flatten().filter(|run| run.chunks.len() > 1);
-    large.map(|Run { files: one, chunks: its }| (files[one.start].0.as_bytes().into(), chunks[its].into())).collect()
+    large.map(|run| (files[run.files.start].0.as_bytes().into(), chunks[run.chunks].into())).collect()
 }
 
 pub fn attach(store: &Store, object: &Hash, table: &Table) -> Result<()> {
@@ -37,7 +37,7 @@ fn attached(store: &Store, object: &Hash) -> Result<Option<Table>> {
     Ok(store.attachment(object, ATTACHMENT)?.and_then(|bytes| encoding::decode(&bytes).ok()))
 }
 
-/// Eight bytes of a hash tell where to look, and keep the index of a terabyte's store at about 12 MB.
+/// Returns eight bytes of a chunk's hash. They suffice to find it, and keep the index of a 1 TB store at about 12 MB.
 fn fingerprint(chunk: &Chunk) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|index| chunk.hash.0[index]))
 }
@@ -46,7 +46,7 @@ fn fingerprint(chunk: &Chunk) -> u64 {
 #[derive(Default)]
 pub struct Index(Mutex<HashMap<Hash, Vec<u64>>>);
 
-/// Where some wanted chunks lie.
+/// The positions in the store of some wanted chunks.
 #[derive(Default)]
 pub struct LocalChunks(HashMap<Chunk, (Arc<PathBuf>, u64)>);
 
@@ -55,7 +55,7 @@ impl LocalChunks {
         self.0.contains_key(chunk)
     }
 
-    /// `None` also if the file has been damaged.
+    /// Returns `None` if the store lacks the chunk, or if its file is damaged.
     pub fn read(&self, chunk: &Chunk) -> Option<Vec<u8>> {
         let (path, offset) = self.0.get(chunk)?;
         read_slice(path, *offset, chunk).ok()
@@ -79,19 +79,20 @@ impl LocalChunks {
 impl Index {
     /// Looks for chunks in the objects that were pushed or pulled, and then in the latest that was built under `name`.
     pub fn find(&self, store: &Store, name: &str, chunks: &[Chunk], watch: &Watch) -> Result<LocalChunks> {
-        let (mut nearby, mut wanted) = (LocalChunks::default(), HashMap::new());
-        wanted.extend(chunks.iter().map(|chunk| (fingerprint(chunk), *chunk)));
+        let mut found = LocalChunks::default();
+        let mut wanted: HashMap<_, _> = chunks.iter().map(|chunk| (fingerprint(chunk), *chunk)).collect();
         if wanted.is_empty() {
-            return Ok(nearby);
+            return Ok(found);
         }
-        let (known, mut index): (HashSet<_>, _) = (store.attached(ATTACHMENT)?.into_iter().collect(), self.0.lock());
+        let known: HashSet<_> = store.attached(ATTACHMENT)?.into_iter().collect();
+        let mut index = self.0.lock();
         for object in &known {
             if !index.contains_key(object) {
                 let table = attached(store, object)?.unwrap_or_default();
                 index.insert(*object, table.iter().flat_map(|(_, chunks)| chunks).map(fingerprint).collect());
             }
             if index[object].iter().any(|fingerprint| wanted.contains_key(fingerprint)) {
-                nearby.add(store, object, attached(store, object)?.unwrap_or_default(), &mut wanted)?;
+                found.add(store, object, attached(store, object)?.unwrap_or_default(), &mut wanted)?;
             }
         }
         drop(index);
@@ -101,18 +102,18 @@ impl Index {
             if let Some(object) = earlier.find(|object| store.has(object).unwrap_or(false))
                 && !known.contains(&object)
             {
-                // A damaged object is only no help here.
+                // A damaged object is no error here. It only provides no chunks.
                 let table = cut_large_files(store, &object, watch).unwrap_or_default();
                 attach(store, &object, &table)?;
-                nearby.add(store, &object, table, &mut wanted)?;
+                found.add(store, &object, table, &mut wanted)?;
             }
         }
-        Ok(nearby)
+        Ok(found)
     }
 }
 
 fn cut_large_files(store: &Store, object: &Hash, watch: &Watch) -> Result<Table> {
     let Some(object) = store.object(object)? else { return Ok(Table::new()) };
-    let material = ObjectReader::load(store, &object)?;
-    Ok(table(&material.files, &material.cut(watch)?.contents))
+    let reader = ObjectReader::load(store, &object)?;
+    Ok(table(&reader.files, &reader.cut(watch)?.contents))
 }

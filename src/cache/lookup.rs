@@ -1,4 +1,4 @@
-//! Asking caches what they have. Whatever is missing, damaged or untrusted is a miss, with at most a warning.
+//! Look-ups in the caches. A file that is missing, damaged or untrusted is a miss, with at most a warning.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,25 +15,26 @@ use crate::store::Record;
 use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
-/// How many damaged files of one cache are told of.
-const COMPLAINTS: usize = 5;
-/// How many of a cache's untrusted signers are asked for a record that no trusted one has, to explain the miss.
-const STRANGERS: usize = 8;
+/// At most this many damaged files of one cache are reported.
+const MAX_DAMAGE_WARNINGS: usize = 5;
+/// To explain a miss, at most this many untrusted signers are asked for the record.
+const MAX_UNTRUSTED_SIGNERS: usize = 8;
 
-/// The caches of one run, in order. What they lack, and that one has failed, is remembered for that long.
+/// The caches of one run, in order. Misses and outages are remembered until the run ends.
 pub struct Caches {
     pub(super) caches: Vec<Cache>,
     trust: Trust,
-    pub(super) nearby: local_chunks::Index,
-    /// Held through a large pull. One fills the link and the cores, and several would only fill the memory.
+    pub(super) local_chunks: local_chunks::Index,
+    /// This lock is held during a large pull. One such pull saturates the link and the cores, so more would only
+    /// use more memory.
     pub(super) large: Mutex<()>,
 }
 
-/// What a cache says of an object.
+/// A cache's description of an object.
 #[derive(Clone, Debug)]
 pub struct Remote {
     pub references: Vec<Hash>,
-    /// At most this much, since what the store has is not downloaded.
+    /// This is an upper bound, since files that the store already has are not downloaded.
     pub download_size: u64,
 }
 
@@ -42,14 +43,14 @@ pub(super) struct Cache {
     pub backend: Box<dyn Backend>,
     watch: Watch,
     is_down: AtomicBool,
-    complaints: Mutex<HashSet<String>>,
+    reported_damage: Mutex<HashSet<String>>,
     manifests: Mutex<HashMap<Short, Option<Arc<Manifest>>>>,
     signers: OnceLock<Vec<PublicKey>>,
     has_refused_a_signer: AtomicBool,
 }
 
 impl Cache {
-    /// Runs `work` unless the cache has failed, and makes a miss of whatever is the cache's fault.
+    /// Runs `work` unless the cache is down. An error that is the cache's fault becomes a miss.
     pub fn attempt<T>(&self, work: impl FnOnce(&dyn Backend) -> Result<Option<T>>) -> Result<Option<T>> {
         if self.is_down.load(Relaxed) {
             return Ok(None);
@@ -61,8 +62,8 @@ impl Cache {
                 }
             }
             Err(error) if error.is_damage() => {
-                let mut complaints = self.complaints.lock();
-                if complaints.len() < COMPLAINTS && complaints.insert(error.to_string()) {
+                let mut reported_damage = self.reported_damage.lock();
+                if reported_damage.len() < MAX_DAMAGE_WARNINGS && reported_damage.insert(error.to_string()) {
                     self.warn("sent something that was not used", &error);
                 }
             }
@@ -78,12 +79,15 @@ impl Cache {
 
     fn record(&self, key: &Hash, signer: &PublicKey) -> Option<Record> {
         let place = format::record_key(key, signer);
-        let read = |backend: &dyn Backend| {
-            backend.read(&place, &self.watch)?.map(|file| format::unseal_record(&place, &file.value)).transpose()
+        let read = |backend: &dyn Backend| match backend.read(&place, &self.watch)? {
+            Some(file) => format::unseal_record(&place, &file.value).map(Some),
+            None => Ok(None),
         };
         let mut record = self.attempt(read).ok()??;
-        // By the name that the user knows the key by, not the one that the cache gives it.
-        record.signatures.iter_mut().for_each(|signature| signature.signer = signer.to_string());
+        // The signature gets the user's name for the key, not the name that the cache gives it.
+        for signature in &mut record.signatures {
+            signature.signer = signer.to_string();
+        }
         Some(record)
     }
 
@@ -103,7 +107,8 @@ impl Cache {
         self.manifests.lock().insert(object.leading(), None);
     }
 
-    /// Read at the first miss. Every cache that was pushed to has this file, so if it too is refused, all is.
+    /// Returns the list of signers, which is read at the first miss. Every cache that was pushed to has this file, so
+    /// a refusal of it means that every file is refused.
     fn signers(&self) -> &[PublicKey] {
         self.signers.get_or_init(|| {
             let signers = self.attempt(|backend| backend.signers(&self.watch)).ok().flatten();
@@ -114,13 +119,14 @@ impl Cache {
         })
     }
 
-    /// Says once if the cache has a record that only a key which is not trusted has signed.
+    /// Warns, once, if the cache has a record that only untrusted keys have signed.
     fn explain_miss(&self, key: &Hash, trusted: &[PublicKey]) {
         if self.has_refused_a_signer.load(Relaxed) {
             return;
         }
-        let strangers: Vec<_> = self.signers().iter().filter(|key| !trusted.contains(key)).take(STRANGERS).collect();
-        let found = each(REQUESTS, &strangers, |signer| Ok(self.record(key, signer))).unwrap_or_default();
+        let untrusted: Vec<_> =
+            self.signers().iter().filter(|key| !trusted.contains(key)).take(MAX_UNTRUSTED_SIGNERS).collect();
+        let found = each(REQUESTS, &untrusted, |signer| Ok(self.record(key, signer))).unwrap_or_default();
         let found: Vec<_> = found.into_iter().flatten().collect();
         if let Some(Record { name, .. }) = found.first()
             && !self.has_refused_a_signer.swap(true, Relaxed)
@@ -139,9 +145,11 @@ impl Cache {
 }
 
 impl Caches {
-    /// When `offline`, only the caches in directories are used.
+    /// Opens the caches at `urls`. When `offline`, only the caches in directories are used.
     pub fn new(urls: &[String], trusted: &[PublicKey], offline: bool, watch: &Watch) -> Result<Self> {
-        let (client, mut caches, mut seen) = (Client::new(), Vec::new(), HashSet::new());
+        let client = Client::new();
+        let mut caches = Vec::new();
+        let mut seen = HashSet::new();
         for url in urls.iter().filter(|url| seen.insert(url.trim().trim_end_matches('/'))) {
             if !backend::is_local(url)? && offline {
                 continue;
@@ -151,13 +159,18 @@ impl Caches {
                 backend: backend::open(url, Role::Reader, &client)?,
                 watch: watch.clone(),
                 is_down: AtomicBool::new(false),
-                complaints: Mutex::default(),
+                reported_damage: Mutex::default(),
                 manifests: Mutex::default(),
                 signers: OnceLock::new(),
                 has_refused_a_signer: AtomicBool::new(false),
             });
         }
-        Ok(Self { caches, trust: Trust::new(trusted), nearby: local_chunks::Index::default(), large: Mutex::default() })
+        Ok(Self {
+            caches,
+            trust: Trust::new(trusted),
+            local_chunks: local_chunks::Index::default(),
+            large: Mutex::default(),
+        })
     }
 
     pub fn trust(&self) -> &Trust {
@@ -168,7 +181,7 @@ impl Caches {
         self.caches.is_empty()
     }
 
-    /// Without their credentials.
+    /// Returns the caches' URLs without their credentials.
     pub fn urls(&self) -> Vec<String> {
         self.caches.iter().map(|cache| cache.url.clone()).collect()
     }
@@ -178,7 +191,7 @@ impl Caches {
         each(self.caches.len(), &self.caches, |cache| Ok(question(cache))).unwrap_or_default()
     }
 
-    /// The records of a key that trusted keys have signed, in the order of the caches and then of the keys.
+    /// Returns the records of a key that trusted keys have signed, in the order of the caches and then of the keys.
     pub fn records(&self, key: &Hash) -> Vec<Record> {
         let signed = |cache: &Cache| each(REQUESTS, self.trust().keys(), |signer| Ok(cache.record(key, signer)));
         let found = self.ask(|cache| signed(cache).unwrap_or_default());
@@ -197,7 +210,7 @@ impl Caches {
         records
     }
 
-    /// The first cache's word on an object.
+    /// Returns an object's manifest from the first cache that has it.
     pub(super) fn manifest(&self, short: &Short) -> Option<Arc<Manifest>> {
         let remembered = self.caches.first().filter(|cache| !cache.is_down.load(Relaxed));
         let remembered = remembered.and_then(|cache| cache.manifests.lock().get(short).cloned().flatten());
@@ -209,7 +222,7 @@ impl Caches {
         Some(Remote { references: manifest.references.clone(), download_size: manifest.download_size() })
     }
 
-    /// The object whose store path has this `HASH`. That needs no signature: the hash vouches for all of it.
+    /// Finds the object whose store path has this `HASH`. No signature is needed, since the hash covers all its bytes.
     pub fn find(&self, short: &Short) -> Option<Hash> {
         Some(self.manifest(short)?.hash())
     }

@@ -1,4 +1,4 @@
-//! Chunks into packs and out of them, with a bounded number of bytes in memory either way.
+//! Writes chunks into packs and reads them back, with a bounded number of bytes in memory either way.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -21,16 +21,17 @@ use crate::watch::Watch;
 
 type Frames = HashMap<Frame, Bytes>;
 
-/// zstd's fastest strategy with shorter matches. On binaries it comes within a tenth of the default level in size,
-/// in about half the time.
+/// This is zstd's fastest strategy with shorter matches. On binaries it comes within a tenth of the default level in
+/// size, in about half the time.
 const TUNING: [CParameter; 4] =
     [CParameter::CompressionLevel(1), CParameter::WindowLog(20), CParameter::HashLog(14), CParameter::MinMatch(5)];
 const PACK_SIZE: usize = 32 << 20;
 const UPLOADS: usize = 3;
 /// A smaller pack is sent without asking whether an interrupted push has left it there.
 const WORTH_ASKING: usize = 1 << 20;
-/// The compressed bytes that are downloaded as one batch, and how many batches are under way.
+/// This many compressed bytes are downloaded as one batch.
 const BATCH_SIZE: u64 = 16 << 20;
+/// This many batches are under way at once.
 const DOWNLOADS: usize = 4;
 /// Downloading a gap this small costs less than another request.
 const GAP: u64 = 64 << 10;
@@ -47,7 +48,7 @@ pub fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
     })
 }
 
-/// Never makes more than the chunk's stated size, whatever the frame says.
+/// Decompresses and checks a chunk. The output never exceeds the chunk's stated size, whatever the frame says.
 pub fn inflate((chunk, frame): &Placed, compressed: &[u8]) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(chunk.size as usize);
     let why = match DECOMPRESSOR.with_borrow_mut(|context| context.decompress_to_buffer(compressed, &mut bytes)) {
@@ -58,7 +59,7 @@ pub fn inflate((chunk, frame): &Placed, compressed: &[u8]) -> Result<Vec<u8>> {
     Err(Error::damaged(&frame.pack.key(), why))
 }
 
-/// Where each chunk went, and how many bytes that took.
+/// The position of each stored chunk, and the number of bytes that were uploaded.
 #[derive(Default)]
 pub struct Stored {
     pub placed: Vec<Placed>,
@@ -75,7 +76,8 @@ pub fn store<B: AsRef<[u8]>>(
     let mut frames = frames.peekable();
     let packs = iter::from_fn(|| {
         frames.peek()?;
-        let (mut bytes, mut table) = (Vec::with_capacity(PACK_SIZE), Vec::new());
+        let mut bytes = Vec::with_capacity(PACK_SIZE);
+        let mut table = Vec::new();
         while let Some(next) =
             frames.next_if(|next| !next.as_ref().is_ok_and(|(_, frame)| bytes.len() + frame.as_ref().len() > PACK_SIZE))
         {
@@ -100,33 +102,36 @@ pub fn store<B: AsRef<[u8]>>(
         Ok(Stored { placed, uploaded: if is_there { 0 } else { pack.size.into() } })
     };
     thread::scope(|scope| {
-        ordered_map(scope, UPLOADS, packs, upload).try_fold(Stored::default(), |mut all, one| {
-            let one = one?;
-            all.placed.extend(one.placed);
-            all.uploaded += one.uploaded;
-            Ok(all)
-        })
+        let mut all = Stored::default();
+        for stored in ordered_map(scope, UPLOADS, packs, upload) {
+            let stored = stored?;
+            all.placed.extend(stored.placed);
+            all.uploaded += stored.uploaded;
+        }
+        Ok(all)
     })
 }
 
 /// Splits chunks, in their order, into batches to download.
 pub fn batches(chunks: &[Placed], is_wanted: impl Fn(&Chunk) -> bool) -> Vec<&[Placed]> {
-    let (mut size, mut seen) = (0, HashSet::new());
+    let mut size = 0;
+    let mut seen = HashSet::new();
     let together = |(chunk, frame): &Placed, (_, next): &Placed| {
         if is_wanted(chunk) && seen.insert(*frame) {
             size += u64::from(frame.length);
         }
-        // Ending with a pack saves a request, unless the chunks are scattered.
+        // A batch that ends where a pack does saves a request, unless the chunks are scattered.
         let ends = size >= BATCH_SIZE || (size >= BATCH_SIZE * 3 / 4 && next.pack != frame.pack);
         if ends {
-            (size, seen) = (0, HashSet::new());
+            size = 0;
+            seen.clear();
         }
         !ends
     };
     chunks.chunk_by(together).collect()
 }
 
-/// Downloads frames with as few range requests as will do.
+/// Downloads frames with as few range requests as possible.
 pub fn download(
     cache: &dyn Backend,
     frames: impl Iterator<Item = Frame>,
@@ -137,7 +142,8 @@ pub fn download(
         |a: &Frame, b: &Frame| a.pack == b.pack && b.range().start <= a.range().end + GAP.min(b.length.into());
     let spans: Vec<_> = frames.chunk_by(is_near).collect();
     let parts = each(DOWNLOADS, &spans, |span| {
-        let (key, start) = (span[0].pack.key(), span[0].range().start);
+        let key = span[0].pack.key();
+        let start = span[0].range().start;
         let end = span.iter().map(|frame| frame.range().end).fold(start, u64::max);
         let bytes = cache.read_range(&key, start..end, watch)?.ok_or_else(|| Error::damaged(&key, "is missing"))?;
         if bytes.len() as u64 != end - start {
@@ -152,18 +158,18 @@ pub fn download(
     Ok(parts.into_iter().flatten().collect())
 }
 
-/// Gets chunks from this store or from the cache. `work` has each one's position and bytes on some thread, and `consume`
-/// has what `work` made of them, in order.
+/// Gets chunks from this store or from the cache. `work` receives each chunk's position and bytes on some thread, and
+/// `consume` receives the results of `work` in order.
 pub fn stream<T: Send, R>(
     cache: &dyn Backend,
     chunks: &[Placed],
-    nearby: &LocalChunks,
+    local: &LocalChunks,
     watch: &Watch,
     work: impl Fn(usize, Vec<u8>) -> Result<T> + Sync,
     consume: impl FnOnce(&mut dyn Iterator<Item = Result<T>>) -> Result<R>,
 ) -> Result<R> {
     let fetch = |batch| -> Result<(&[Placed], _)> {
-        let wanted = <[Placed]>::iter(batch).filter(|(chunk, _)| !nearby.has(chunk));
+        let wanted = <[Placed]>::iter(batch).filter(|(chunk, _)| !local.has(chunk));
         Ok((batch, Arc::new(download(cache, wanted.map(|(_, frame)| *frame), watch)?)))
     };
     let open = |(position, job): (usize, Result<(&Placed, Arc<Frames>)>)| {
@@ -171,14 +177,14 @@ pub fn stream<T: Send, R>(
         watch.check()?;
         let bytes = match downloaded.get(frame) {
             Some(compressed) => inflate(placed, compressed)?,
-            None if let Some(bytes) = nearby.read(chunk) => bytes,
+            None if let Some(bytes) = local.read(chunk) => bytes,
             None => inflate(placed, &download(cache, iter::once(*frame), watch)?[frame])?,
         };
         watch.advance(chunk.size.into());
         work(position, bytes)
     };
     thread::scope(|scope| {
-        let batches = batches(chunks, |chunk| !nearby.has(chunk));
+        let batches = batches(chunks, |chunk| !local.has(chunk));
         let jobs = ordered_map(scope, DOWNLOADS, batches.into_iter(), fetch).flat_map(|batch| match batch {
             Ok((batch, downloaded)) => batch.iter().map(|placed| Ok((placed, downloaded.clone()))).collect(),
             Err(error) => vec![Err(error)],
@@ -187,7 +193,7 @@ pub fn stream<T: Send, R>(
     })
 }
 
-/// Chunks as one stream.
+/// A sequence of chunks, read as one stream.
 pub struct Joined<I> {
     chunks: I,
     current: Cursor<Vec<u8>>,
@@ -199,9 +205,9 @@ impl<I: Iterator<Item = Result<Vec<u8>>>> Joined<I> {
         Self { chunks, current: Cursor::default(), fault: None }
     }
 
-    /// Lets `read` have the next `size` bytes. At a fault they end early and the fault is returned, so that the cache's
-    /// is not taken for the reader's.
-    pub fn lend(&mut self, size: u64, read: impl FnOnce(&mut dyn Read) -> Result<()>) -> Result<()> {
+    /// Gives `read` the next `size` bytes. If the cache fails, the bytes end early and the cache's error is returned in
+    /// place of the reader's.
+    pub fn read_next(&mut self, size: u64, read: impl FnOnce(&mut dyn Read) -> Result<()>) -> Result<()> {
         let outcome = read(&mut self.by_ref().take(size));
         self.fault.take().map_or(outcome, Err)
     }

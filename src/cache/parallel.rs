@@ -1,4 +1,4 @@
-//! Work on several threads with its results in order, and only a few of them in memory.
+//! Parallel maps that keep their results in order, and hold only a few of them in memory.
 
 use std::collections::VecDeque;
 use std::iter;
@@ -9,15 +9,15 @@ use crossbeam_channel::{Sender, bounded, unbounded};
 
 use super::Result;
 
-/// How many small requests are under way at once.
+/// This many small requests are under way at once.
 pub const REQUESTS: usize = 16;
 
-/// How many chunks are compressed or inflated at once: enough that no core waits for the slowest.
+/// Returns how many chunks to compress or inflate at once: enough that no core waits for the slowest.
 pub fn cores() -> usize {
     (2 * rayon::current_num_threads()).clamp(4, 16)
 }
 
-/// `items.map(work)`, with up to `width` items begun before they are asked for.
+/// Works like `items.map(work)`, but starts up to `width` items before their results are requested.
 pub fn ordered_map<'scope, T: Send + 'scope, U: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     width: usize,
@@ -25,12 +25,21 @@ pub fn ordered_map<'scope, T: Send + 'scope, U: Send + 'scope>(
     work: impl Fn(T) -> U + Send + Sync + 'scope,
 ) -> impl Iterator<Item = U> {
     let (jobs, queue) = unbounded::<(T, Sender<U>)>();
-    let (mut items, work, mut workers, mut begun) = (items.fuse(), Arc::new(work), 0..width, VecDeque::new());
+    let mut items = items.fuse();
+    let work = Arc::new(work);
+    let mut workers = 0;
+    let mut begun = VecDeque::new();
     iter::from_fn(move || {
         for item in items.by_ref().take(width - begun.len()) {
-            if workers.next().is_some() {
-                let (queue, work) = (queue.clone(), work.clone());
-                scope.spawn(move || queue.iter().for_each(|(item, reply)| _ = reply.send(work(item))));
+            if workers < width {
+                workers += 1;
+                let queue = queue.clone();
+                let work = work.clone();
+                scope.spawn(move || {
+                    for (item, reply) in queue {
+                        _ = reply.send(work(item));
+                    }
+                });
             }
             let (reply, result) = bounded(1);
             _ = jobs.send((item, reply));
@@ -40,7 +49,7 @@ pub fn ordered_map<'scope, T: Send + 'scope, U: Send + 'scope>(
     })
 }
 
-/// The results of `work` on each item, `width` at a time, or the first error.
+/// Runs `work` on each item, `width` at a time. Returns the results, or the first error.
 pub fn each<'a, T: Sync, U: Send>(
     width: usize,
     items: &'a [T],

@@ -1,4 +1,4 @@
-//! Bringing an object and its closure from the caches into the store, checked against its hash.
+//! Pulls an object and its closure from the caches into the store, and checks each against its hash.
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -20,11 +20,12 @@ use crate::store::{Object, Staging, Store};
 use crate::tree::{File, Hash, Sink, TreePath};
 use crate::watch::Watch;
 
-/// How many objects of a closure are pulled at once, and the download past which one is pulled alone.
+/// This many objects of a closure are pulled at once.
 const OBJECTS: usize = 8;
+/// Of the objects whose download is larger than this, only one is pulled at a time.
 const LARGE: u64 = 16 << 20;
 
-/// One object that is wanted.
+/// A request to pull one object.
 struct Pull<'a> {
     store: &'a Store,
     hash: Hash,
@@ -47,11 +48,15 @@ impl Caches {
         watch.begin(0, absent.values().map(|it| total_size(&it.listing) + total_size(&it.contents)).sum());
         for layer in format::layers(&absent.iter().map(|(hash, it)| (*hash, it.references.as_slice())).collect()) {
             let pulled = each(OBJECTS, &layer, |object| {
-                let (name, pin) = if object == hash { (name, pin) } else { (absent[object].name.as_str(), None) };
+                let is_target = object == hash;
+                let name = if is_target { name } else { &absent[object].name };
+                let pin = pin.filter(|_| is_target);
                 self.pull_one(&Pull { store, hash: *object, name, pin, watch })
             })?;
             if pulled.contains(&false) {
-                self.caches.iter().for_each(|cache| cache.forget(hash));
+                for cache in &self.caches {
+                    cache.forget(hash);
+                }
                 return Ok(watch.check().map(|()| None)?);
             }
         }
@@ -65,9 +70,10 @@ impl Caches {
         }
     }
 
-    /// The manifests of all that the store lacks of a closure, or `None` if the caches lack some of it too.
+    /// Returns the manifests of the objects of a closure that the store lacks, or `None` if the caches lack one too.
     fn absent(&self, store: &Store, hash: &Hash) -> Result<Option<HashMap<Hash, Arc<Manifest>>>> {
-        let (mut absent, mut next) = (HashMap::new(), vec![*hash]);
+        let mut absent = HashMap::new();
+        let mut next = vec![*hash];
         while !next.is_empty() {
             let found = each(REQUESTS, &next, |hash| {
                 Ok(store.object(hash)?.is_none().then(|| (*hash, self.manifest(&hash.leading()))))
@@ -84,7 +90,7 @@ impl Caches {
     }
 
     fn pull_one(&self, pull: &Pull) -> Result<bool> {
-        // Not the object's own hash, which the store locks while it commits.
+        // The lock's key is not the object's own hash, because the store locks that while it commits.
         let _lock = pull.store.lock_key(&Hash::tagged("drv pull", &pull.hash), pull.watch)?;
         if let Some(object) = pull.store.object(&pull.hash)? {
             return pull.pin.map_or(Ok(true), |pin| meets(&object.path, pin, pull.watch));
@@ -131,7 +137,7 @@ impl Caches {
         }
         let large = wanted.runs.iter().filter(|run| run.chunks.len() > 1);
         let slices: Vec<_> = large.flat_map(|run| &manifest.contents[run.chunks.clone()]).map(|it| it.0).collect();
-        wanted.write(cache, &self.nearby.find(store, name, &slices, watch)?, watch)?;
+        wanted.write(cache, &self.local_chunks.find(store, name, &slices, watch)?, watch)?;
 
         let staged = staging.finish(tree)?;
         if let Some(pin) = pull.pin
@@ -161,7 +167,7 @@ struct Wanted<'a> {
     files: &'a [(TreePath, File)],
     staging: &'a Staging<'a>,
     runs: Vec<Run>,
-    /// For each file, whether it was linked from the store.
+    /// This says for each file whether it was linked from the store.
     reused: Vec<bool>,
 }
 
@@ -178,8 +184,8 @@ impl Wanted<'_> {
         Ok(())
     }
 
-    /// Small files are written by whichever thread inflated them, and a large one here, as its chunks arrive.
-    fn write(&self, cache: &dyn Backend, nearby: &LocalChunks, watch: &Watch) -> Result<()> {
+    /// Writes the files. A small file is written by the thread that inflated it, and a large one here as its chunks arrive.
+    fn write(&self, cache: &dyn Backend, local: &LocalChunks, watch: &Watch) -> Result<()> {
         let chunks_of = |run: &'_ Run| &self.manifest.contents[run.chunks.clone()];
         let chunks: Vec<Placed> = self.runs.iter().flat_map(chunks_of).copied().collect();
         let owners: Vec<&Run> = self.runs.iter().flat_map(|run| std::iter::repeat_n(run, run.chunks.len())).collect();
@@ -197,14 +203,16 @@ impl Wanted<'_> {
             }
             Ok(Vec::new())
         };
-        pack::stream(cache, &chunks, nearby, watch, write_small, |arrivals| {
+        pack::stream(cache, &chunks, local, watch, write_small, |arrivals| {
             for run in &self.runs {
-                let mut its = (&mut *arrivals).take(run.chunks.len());
+                let mut run_chunks = (&mut *arrivals).take(run.chunks.len());
                 if run.chunks.len() == 1 {
-                    its.next().transpose()?;
+                    if let Some(Err(error)) = run_chunks.next() {
+                        return Err(error);
+                    }
                 } else {
                     let size = self.files[run.files.start].1.size;
-                    pack::Joined::new(its).lend(size, |bytes| self.write_file(run.files.start, bytes))?;
+                    pack::Joined::new(run_chunks).read_next(size, |bytes| self.write_file(run.files.start, bytes))?;
                 }
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! Publishing objects and records: packs, then manifests, and the signed records last.
+//! Publishes objects and records: first the packs, then the manifests, and last the signed records.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::store::{self, Object, Record, Store};
 use crate::tree::Hash;
 use crate::watch::Watch;
 
-/// What was new to the cache.
+/// The counts of what was new to the cache.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize)]
 pub struct Pushed {
     pub objects: usize,
@@ -39,23 +39,23 @@ impl std::ops::AddAssign for Pushed {
 pub struct Pusher {
     cache: Box<dyn Backend>,
     key: Option<SecretKey>,
-    /// Held through a push, so that two neither send the same chunk nor double the memory.
+    /// This lock is held during a push, so that two pushes neither send the same chunk nor double the memory.
     known: Mutex<Known>,
 }
 
-/// What the cache is known to hold. It is true for as long as the fence stays as it was.
+/// The known contents of the cache. They are valid for as long as the collection's lock is unchanged.
 #[derive(Default)]
 struct Known {
-    fence: GcLock,
+    gc_lock: GcLock,
     audit: Audit,
     chunks: HashMap<Chunk, Frame>,
     objects: HashSet<Hash>,
-    /// By their places, the objects that they name.
+    /// This maps each record's path in the cache to the object that it names.
     records: HashMap<String, Hash>,
     signers: Vec<PublicKey>,
 }
 
-/// A damaged file is as good as none, and is written over.
+/// Treats a damaged file as an absent one, so that it is overwritten.
 fn unless_damaged<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.is_damage() => Ok(None),
@@ -64,37 +64,38 @@ fn unless_damaged<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
 }
 
 impl Pusher {
-    /// Fails if the cache cannot be written to, so that nobody builds for hours to learn it.
+    /// Fails if the cache cannot be written to, so that the user learns it before hours of building.
     pub fn new(url: &str, key: SecretKey, watch: &Watch) -> Result<Self> {
         Ok(Self { key: Some(key), ..Self::unsigned(url, watch)? })
     }
 
-    /// For objects alone, which their hashes vouch for.
+    /// Makes a pusher of objects without records. Objects need no signature, since their hashes identify them.
     pub fn unsigned(url: &str, watch: &Watch) -> Result<Self> {
         let cache = backend::open(url, Role::Writer, &Client::new())?;
         cache.write(format::PROBE, b"probe\n".into(), watch)?;
         // A pusher need not have the right to delete.
         _ = cache.delete(format::PROBE, watch);
-        let fence = GcLock::read(&*cache, watch)?;
-        Ok(Self { cache, key: None, known: Mutex::new(Known { fence, ..Known::default() }) })
+        let gc_lock = GcLock::read(&*cache, watch)?;
+        Ok(Self { cache, key: None, known: Mutex::new(Known { gc_lock, ..Known::default() }) })
     }
 
     /// Pushes the objects with their closures, and then the records. Only those that were built here are signed.
     pub fn push(&self, store: &Store, objects: &[Hash], records: &[Record], watch: &Watch) -> Result<Pushed> {
         let absent = || store::Error::Absent(objects.iter().map(Hash::short).collect::<Vec<_>>().join(" or "));
         let closure = store.closure(objects)?.ok_or_else(absent)?;
-        let (mut known, mut pushed) = (self.known.lock(), Pushed::default());
+        let mut known = self.known.lock();
+        let mut pushed = Pushed::default();
         loop {
             let mut push = Push { cache: &*self.cache, known: &mut known, store, watch };
             pushed += push.objects(&closure)?;
             if let Some(key) = &self.key {
                 pushed += push.records(records, key)?;
             }
-            let fence = GcLock::when_free(&*self.cache, watch)?;
-            if fence == known.fence {
+            let gc_lock = GcLock::when_free(&*self.cache, watch)?;
+            if gc_lock == known.gc_lock {
                 return Ok(pushed);
             }
-            *known = Known { fence, ..Known::default() };
+            *known = Known { gc_lock, ..Known::default() };
         }
     }
 }
@@ -112,7 +113,8 @@ impl Push<'_> {
         let objects: Vec<_> = closure.iter().filter(|object| !self.known.objects.contains(&object.hash)).collect();
         let found = each(REQUESTS, &objects, |object| self.manifest(&object.hash))?;
         self.learn(found.iter().flatten(), |_| true)?;
-        let (mut manifests, mut absent) = (Vec::new(), Vec::new());
+        let mut manifests = Vec::new();
+        let mut absent = Vec::new();
         for (object, found) in objects.iter().zip(found) {
             match found.map(|found| found.value) {
                 Some(manifest) if manifest.placed().all(|(chunk, _)| self.known.chunks.contains_key(chunk)) => {
@@ -124,11 +126,11 @@ impl Push<'_> {
             }
         }
 
-        // All is read once before anything is sent, so a damaged object stops the push with nothing published.
+        // Every object is read once before anything is sent, so a damaged one stops the push with nothing published.
         let absent = absent.into_par_iter().map(|object| {
-            let material = ObjectReader::load(store, object)?;
-            let cut = material.cut(watch)?;
-            local_chunks::attach(store, &object.hash, &local_chunks::table(&material.files, &cut.contents))?;
+            let reader = ObjectReader::load(store, object)?;
+            let cut = reader.cut(watch)?;
+            local_chunks::attach(store, &object.hash, &local_chunks::table(&reader.files, &cut.contents))?;
             Ok((object, cut))
         });
         let absent = absent.collect::<Result<Vec<_>>>()?;
@@ -143,7 +145,7 @@ impl Push<'_> {
         self.learn_from_similar(&absent, &announcements)?;
         let bytes = self.upload(&absent)?;
 
-        // Those that were there are written too: that is what keeps them young for `drv cache gc`.
+        // The existing manifests are written again too, which renews their age for `drv cache gc`.
         let new = absent.len();
         manifests.extend(absent);
         self.publish(&manifests)?;
@@ -160,9 +162,14 @@ impl Push<'_> {
         for layer in format::layers(&objects.iter().map(|(it, _)| (it.hash, it.references.as_slice())).collect()) {
             each(REQUESTS, &layer, |hash| {
                 let (object, cut) = by_hash[hash];
-                let (references, name) = (object.references.clone(), object.name.clone());
-                let (listing, contents) = (place(&cut.listing), place(&cut.contents));
-                let manifest = Manifest { tree: cut.tree, references, name, pushed, listing, contents };
+                let manifest = Manifest {
+                    tree: cut.tree,
+                    references: object.references.clone(),
+                    name: object.name.clone(),
+                    pushed,
+                    listing: place(&cut.listing),
+                    contents: place(&cut.contents),
+                };
                 self.cache.write(&manifest.key(), seal(&manifest)?, self.watch)
             })?;
         }
@@ -173,7 +180,7 @@ impl Push<'_> {
         unless_damaged(self.cache.manifest(&format::object_key(&object.leading()), self.watch))
     }
 
-    /// Notes where the manifests' wanted chunks lie, for those in sound packs.
+    /// Records the positions of the manifests' wanted chunks that are in sound packs.
     fn learn<'m>(
         &mut self,
         manifests: impl Iterator<Item = &'m Dated<Manifest>>,
@@ -188,11 +195,11 @@ impl Push<'_> {
         Ok(())
     }
 
-    /// Looks for the chunks of new objects in those that were announced in the same places.
+    /// Looks for the chunks of new objects in the objects that were announced under the same keys.
     fn learn_from_similar(&mut self, new: &[(&Object, Cut)], announcements: &[(String, Hash)]) -> Result<()> {
         let similar = each(REQUESTS, announcements, |(key, _)| {
-            let read = self.cache.read(key, self.watch);
-            unless_damaged(read.and_then(|file| file.map(|file| format::unseal::<Hash>(key, &file.value)).transpose()))
+            let Some(file) = unless_damaged(self.cache.read(key, self.watch))? else { return Ok(None) };
+            unless_damaged(format::unseal::<Hash>(key, &file.value).map(Some))
         })?;
         let similar = format::distinct(similar.into_iter().flatten().filter(|it| !self.known.objects.contains(it)));
         let manifests = each(REQUESTS, &similar, |object| self.manifest(object))?;
@@ -200,7 +207,7 @@ impl Push<'_> {
         self.learn(manifests.iter().flatten(), |chunk| wanted.contains(chunk))
     }
 
-    /// Sends the chunks that the cache lacks, and gives the number of bytes.
+    /// Sends the chunks that the cache lacks, and returns the number of bytes.
     fn upload(&mut self, objects: &[(&Object, Cut)]) -> Result<u64> {
         let Self { cache, store, watch, .. } = *self;
         let all = objects.iter().flat_map(|(_, cut)| cut.chunks());
@@ -208,17 +215,17 @@ impl Push<'_> {
         watch.begin(0, lacking.iter().map(|chunk| u64::from(chunk.size)).sum());
         // One object's listing is in memory at a time.
         let jobs = objects.iter().flat_map(|(object, cut)| match ObjectReader::load(store, object).map(Arc::new) {
-            Ok(material) => {
-                let origins = material.origins(cut).into_iter().filter(|(chunk, _)| lacking.remove(chunk));
-                origins.map(|(chunk, origin)| Ok((material.clone(), chunk, origin))).collect()
+            Ok(reader) => {
+                let origins = reader.origins(cut).into_iter().filter(|(chunk, _)| lacking.remove(chunk));
+                origins.map(|(chunk, origin)| Ok((reader.clone(), chunk, origin))).collect()
             }
             Err(error) => vec![Err(error)],
         });
         let stored = thread::scope(|scope| {
             let frames = ordered_map(scope, cores(), jobs, |job| {
-                let (material, chunk, origin) = job?;
+                let (reader, chunk, origin) = job?;
                 watch.check()?;
-                let frame = pack::compress(&material.read(&chunk, origin)?)?;
+                let frame = pack::compress(&reader.read(&chunk, origin)?)?;
                 watch.advance(chunk.size.into());
                 Ok((chunk, frame))
             });
@@ -245,7 +252,7 @@ impl Push<'_> {
             let there = unless_damaged(cache.read(place, watch))?;
             let there = there.and_then(|file| format::unseal_record(place, &file.value).ok());
             let is_new = there.as_ref().is_none_or(|there| there.object != record.object);
-            // A signer may change its own word. What is only passed on may be older than what the cache has.
+            // A signer may replace its own record. Another signer's record may be older than the one in the cache.
             if !is_new || there.is_none() || signer == key.public() {
                 cache.write(place, format::seal_record(record, signature)?, watch)?;
                 return Ok(is_new);
@@ -256,8 +263,8 @@ impl Push<'_> {
         Ok(Pushed { records: were_new.into_iter().filter(|&is_new| is_new).count(), ..Pushed::default() })
     }
 
-    /// Adds to the list of signers. Of two pushes at once one may lose its entry until the next time, which costs
-    /// only an explanation.
+    /// Adds to the list of signers. Of two concurrent pushes, one may lose its entry until its next push. The list only
+    /// serves to explain a miss, so that does no harm.
     fn announce<'k>(&mut self, signers: impl Iterator<Item = &'k PublicKey> + Clone) -> Result<()> {
         if signers.clone().all(|signer| self.known.signers.contains(signer)) {
             return Ok(());

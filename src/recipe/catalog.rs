@@ -10,7 +10,7 @@ use super::syntax::document::{At, Text};
 use super::{Error, Result};
 use crate::derivation::{About, Action, Role};
 
-/// What every declaration has, whatever it does.
+/// The fields that every kind of declaration has.
 #[derive(Clone, Debug)]
 pub struct Head {
     pub name: String,
@@ -24,7 +24,7 @@ impl Head {
         Self { name, at, about: About::default(), internal: false }
     }
 
-    /// `NAME/part`, a step on the way to this derivation.
+    /// Returns the head of `NAME/part`, an intermediate step of this derivation.
     pub fn part(&self, part: &str) -> Self {
         let about = About { description: None, ..self.about.clone() };
         Self { name: format!("{}/{part}", self.name), at: self.at.clone(), about, internal: self.internal }
@@ -38,9 +38,9 @@ impl Head {
 #[derive(Debug)]
 pub enum Work {
     Known(Box<Action>),
-    /// Files that are scanned when a graph reaches them.
+    /// These files are scanned when a graph reaches them.
     Files(Place),
-    /// What the lock's `entry` says for `query`.
+    /// The action comes from the lock's `entry` for `query`.
     Locked {
         entry: String,
         query: Box<Query>,
@@ -73,14 +73,14 @@ impl Declaration {
 pub struct Catalog {
     pub declarations: Vec<Declaration>,
     names: HashMap<String, usize>,
-    /// Second names, which give way to first ones.
+    /// An alias is used only if no declaration has that name.
     aliases: HashMap<String, usize>,
-    /// What the names of each imported manifest start with.
+    /// Each imported manifest is listed with the prefix of its names.
     manifests: Vec<(String, Place)>,
 }
 
 impl Catalog {
-    /// Returns the name, ready to be another's input.
+    /// Adds a declaration. Returns its name, which can be used as another's input.
     pub fn add(&mut self, head: Head, work: impl Into<Work>, inputs: Inputs) -> Result<Text> {
         match self.names.entry(head.name.clone()) {
             Entry::Occupied(first) => Err(twice(&head.name, &self.declarations[*first.get()].head.at, &head.at)),
@@ -107,7 +107,7 @@ impl Catalog {
         self.names.get(name).or_else(|| self.aliases.get(name)).copied()
     }
 
-    /// What a name in a recipe stands for.
+    /// Finds the declaration that a name in a recipe refers to.
     pub fn resolve(&self, name: &Text) -> Result<usize> {
         self.get(&name.text).ok_or_else(|| {
             let error = name.at.error(format!("no derivation is called `{}`", name.text));
@@ -125,7 +125,7 @@ impl Catalog {
         })
     }
 
-    /// What a name on the command line may stand for: an exact one wins, else all whose last part it is.
+    /// Finds the declarations that a name on the command line may refer to: an exact match, or else all that end in it.
     pub fn matching(&self, name: &str) -> Vec<usize> {
         if let Some(index) = self.get(name) {
             return vec![index];
@@ -164,17 +164,18 @@ impl Catalog {
     pub fn link(&self) -> Result<Links> {
         #[derive(Clone, Copy, PartialEq)]
         enum Visit {
-            Not,
+            New,
             Open,
             Done,
         }
         let resolve = |from: &Declaration| from.inputs.iter().map(|(_, name)| self.resolve(name)).collect();
         let inputs: Vec<Vec<usize>> = self.declarations.iter().map(resolve).collect::<Result<_>>()?;
-        let (mut visits, mut order) = (vec![Visit::Not; inputs.len()], Vec::with_capacity(inputs.len()));
-        // Each open declaration, with how many of its inputs have been looked at.
+        let mut visits = vec![Visit::New; inputs.len()];
+        let mut order = Vec::with_capacity(inputs.len());
+        // The path holds each open declaration, with the number of its inputs that have been visited.
         let mut path = Vec::new();
         for start in 0..inputs.len() {
-            if visits[start] == Visit::Not {
+            if visits[start] == Visit::New {
                 path.push((start, 0));
             }
             while let Some((index, seen)) = path.pop() {
@@ -186,7 +187,7 @@ impl Catalog {
                 visits[index] = Visit::Open;
                 path.push((index, seen + 1));
                 match visits[input] {
-                    Visit::Not => path.push((input, 0)),
+                    Visit::New => path.push((input, 0)),
                     Visit::Done => {}
                     Visit::Open => {
                         let ring = path.iter().map(|&(index, _)| index).skip_while(|&index| index != input);
@@ -202,20 +203,24 @@ impl Catalog {
 
 #[derive(Debug)]
 pub struct Links {
-    /// For each declaration, the declarations that its inputs name.
+    /// This lists, for each declaration, the declarations that its inputs name.
     pub inputs: Vec<Vec<usize>>,
-    /// Every declaration, after its inputs.
+    /// This is a topological order: every declaration comes after its inputs.
     pub order: Vec<usize>,
 }
 
 impl Links {
-    /// `targets` and all that they need, inputs first.
+    /// Returns `targets` and all that they need, inputs first.
     pub fn reach(&self, targets: &[usize]) -> Vec<usize> {
         let mut reached = vec![false; self.inputs.len()];
-        targets.iter().for_each(|&index| reached[index] = true);
+        for &index in targets {
+            reached[index] = true;
+        }
         for &index in self.order.iter().rev() {
             if reached[index] {
-                self.inputs[index].iter().for_each(|&input| reached[input] = true);
+                for &input in &self.inputs[index] {
+                    reached[input] = true;
+                }
             }
         }
         self.order.iter().copied().filter(|&index| reached[index]).collect()
@@ -238,7 +243,7 @@ pub fn cycle(mut ring: Vec<&str>, closed_at: &At) -> Error {
     closed_at.error(format!("`{first}` depends on itself: {} -> {first}", ring.join(" -> ")))
 }
 
-/// A name must not be taken for a path, a flag, `NAME:sub/path` or `NAME=PATH`.
+/// Refuses a name that could be taken for a path, a flag, `NAME:sub/path` or `NAME=PATH`.
 pub fn check_name(name: &Text) -> Result<()> {
     let bad_char = |c: char| c.is_whitespace() || c.is_control() || matches!(c, ':' | '=');
     if name.text.contains(bad_char) || name.text.starts_with(['.', '-']) || name.text.split('/').any(str::is_empty) {

@@ -9,12 +9,13 @@ use std::sync::mpsc;
 use super::servers::*;
 use super::*;
 
-/// A reader with `broken` before a good cache takes all from that, and one with `broken` alone builds.
+/// Asserts that a reader with `broken` before a good cache pulls from the good one, and one with only `broken` builds.
 #[track_caller]
 fn costs_one_warning(broken: &str, cause: &str) {
     let alice = Member::new("alice");
     alice.push("app");
-    let (alone, first) = (alice.reader_of(broken), alice.reader_of(broken));
+    let alone = alice.reader_of(broken);
+    let first = alice.reader_of(broken);
     first.drv(format!("cache add {}", alice.cache())).ok();
     std::thread::scope(|scope| {
         let built = scope.spawn(|| miss(&alone, ""));
@@ -26,7 +27,7 @@ fn costs_one_warning(broken: &str, cause: &str) {
 
 #[test]
 fn a_cache_that_refuses_the_connection_costs_one_warning() {
-    // Bound, so that no other test can take the port, but not listening.
+    // The socket is bound, so that no other test can take the port, but it does not listen.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     costs_one_warning(&format!("http://{}", socket.local_addr().unwrap()), "refused");
@@ -52,7 +53,8 @@ fn a_cache_that_gives_a_web_page_costs_one_warning() {
 
 #[test]
 fn a_cache_that_never_answers_is_waited_for_once() {
-    let (waiting, rounds) = (AtomicUsize::new(0), std::sync::Arc::new(AtomicUsize::new(0)));
+    let waiting = AtomicUsize::new(0);
+    let rounds = std::sync::Arc::new(AtomicUsize::new(0));
     let counted = rounds.clone();
     let server = Server::start(move |_, stream| {
         counted.fetch_add((waiting.fetch_add(1, SeqCst) == 0).into(), SeqCst);
@@ -64,17 +66,20 @@ fn a_cache_that_never_answers_is_waited_for_once() {
 }
 
 #[test]
-fn passing_faults_and_broken_or_short_ranges_are_borne_with() {
+fn transient_faults_and_broken_or_short_ranges_are_retried() {
     let alice = Member::new("alice");
     alice.push("app");
-    let (dir, count, ranges) = (alice.path("cache"), AtomicUsize::new(0), AtomicUsize::new(0));
+    let dir = alice.path("cache");
+    let count = AtomicUsize::new(0);
+    let ranges = AtomicUsize::new(0);
     let server = Server::start(move |request, stream| match range(request) {
         _ if count.fetch_add(1, SeqCst) == 0 => reply(stream, 503, &[], ""),
         Some((first, last)) if last - first > 10_000 => {
             let bytes = fs::read(dir.join(&request.path[1..])).unwrap();
             let end = first + (last - first) * 6 / 10;
-            let claimed = if ranges.fetch_add(1, SeqCst) % 2 == 0 { last } else { end };
-            let (length, size) = (claimed + 1 - first, bytes.len());
+            let claimed = if ranges.fetch_add(1, SeqCst).is_multiple_of(2) { last } else { end };
+            let length = claimed + 1 - first;
+            let size = bytes.len();
             let head = format!("Content-Length: {length}\r\nContent-Range: bytes {first}-{claimed}/{size}");
             write!(stream, "HTTP/1.1 206 X\r\nConnection: close\r\n{head}\r\n\r\n").unwrap();
             stream.write_all(&bytes[first..=end]).unwrap();
@@ -123,7 +128,9 @@ fn a_damaged_file_is_a_miss_that_registers_nothing_and_the_next_push_heals_it() 
     for (dir, damage) in ["packs", "objects", "records"].into_iter().flat_map(|dir| damages.map(|it| (dir, it))) {
         _ = fs::remove_dir_all(alice.path("cache"));
         alice.push("lib");
-        alice.cached(dir).iter().for_each(|file| damage(file));
+        for file in alice.cached(dir) {
+            damage(&file);
+        }
         let bob = alice.reader();
         if dir != "records" {
             realise(&bob, &name).fails();
@@ -137,10 +144,12 @@ fn a_damaged_file_is_a_miss_that_registers_nothing_and_the_next_push_heals_it() 
     }
 }
 
-/// Pushes through a server that carries out `count` requests and then never answers, and kills the push there.
-/// False if it ended first.
+/// Pushes through a server that stops answering at the request that `is_last` picks, and kills the push there.
+/// Returns false if the push ended first.
 fn push_killed_at(alice: &Member, arguments: &str, is_last: impl Fn(&Request) -> bool + Send + Sync + 'static) -> bool {
-    let (dir, (reached, news), is_open) = (alice.path("cache"), mpsc::channel(), parking_lot::Mutex::new(true));
+    let dir = alice.path("cache");
+    let (reached, news) = mpsc::channel();
+    let is_open = parking_lot::Mutex::new(true);
     let server = Server::start(move |request, stream: &mut TcpStream| {
         let mut is_open = is_open.lock();
         if *is_open && !is_last(request) {
@@ -228,7 +237,8 @@ fn a_listing_past_a_limit_is_refused_before_any_file_is_written() {
     let alice = Member::new("alice");
     alice.push("lib");
     for (limit, value) in [("LISTING_SIZE", "100"), ("ENTRIES", "3"), ("UNPACKED_SIZE", "1K"), ("PATH_DEPTH", "1")] {
-        let (bob, variable) = (alice.reader(), format!("DRV_LIMIT_{limit}"));
+        let bob = alice.reader();
+        let variable = format!("DRV_LIMIT_{limit}");
         realise(&bob, &alice.hash_name("lib")).env(&variable, value).fails().says(variable);
         assert!(stored(&bob).is_empty());
     }

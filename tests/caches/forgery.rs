@@ -1,4 +1,4 @@
-//! What a hostile cache might hold, written from `docs/cache-format.md` and with none of drv's code.
+//! Files that a hostile cache might hold, written from `docs/cache-format.md` and with none of drv's code.
 
 use data_encoding::{BASE32_DNSSEC, BASE64, HEXLOWER};
 use ring::signature::Ed25519KeyPair;
@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::*;
 
 type Hash = [u8; 32];
-/// Key, object, name, signer and signature.
+/// A record's key, object, name, signer and signature.
 type Record = (Hash, Hash, String, String, Vec<u8>);
 
 fn encode(value: impl Serialize) -> Vec<u8> {
@@ -35,7 +35,7 @@ fn record(member: &Member, name: &str) -> (PathBuf, Record) {
 }
 
 /// Writes an object of one file, whose listing says that it holds `listed`, whose one chunk claims to be `claimed`, and
-/// whose frame inflates to `sent`. Gives the reader's attempt to get it.
+/// whose frame inflates to `sent`. Returns the command that tries to pull it.
 fn offer(space: &Space, name: &str, [listed, claimed, sent]: [&[u8]; 3]) -> Drv {
     let file = (0u32, hash(listed), listed.len() as u64, false);
     let listing = encode((2u64, (0u32, "", 2u32), (1u32, name, file)));
@@ -45,7 +45,8 @@ fn offer(space: &Space, name: &str, [listed, claimed, sent]: [&[u8]; 3]) -> Drv 
     let place = |chunk: &[u8], offset: usize, frame: &[u8]| {
         vec![(hash(chunk), chunk.len() as u32, hash(&pack), pack.len() as u32, offset as u32, frame.len() as u32)]
     };
-    let (listing, contents) = (place(&listing, 0, &frames[0]), place(claimed, frames[0].len(), &frames[1]));
+    let listing = place(&listing, 0, &frames[0]);
+    let contents = place(claimed, frames[0].len(), &frames[1]);
     let short = BASE32_DNSSEC.encode(&tagged("drv object 1", (tree, 0u64))[..20]);
     space.write(format!("cache/v1/objects/{short}"), compress(&encode((tree, 0u64, "gift", 0u64, listing, contents))));
     space.write(format!("cache/v1/packs/{}", HEXLOWER.encode(&hash(&pack))), pack);
@@ -107,11 +108,13 @@ fn a_forged_record_is_refused() {
 
 #[test]
 fn a_record_moved_to_another_keys_place_is_refused() {
-    let (alice, carol) = (Member::new("alice"), Member::new("carol"));
+    let alice = Member::new("alice");
+    let carol = Member::new("carol");
     alice.push("app tool");
     carol.push("app");
     let (place, own) = record(&alice, "app");
-    let (of_tool, of_carol) = (record(&alice, "tool").1, record(&carol, "app").1);
+    let of_tool = record(&alice, "tool").1;
+    let of_carol = record(&carol, "app").1;
     let rekeyed = (own.0, of_tool.1, own.2, own.3, of_tool.4.clone());
     for (moved, fault) in
         [(of_tool, "belongs elsewhere"), (of_carol, "belongs elsewhere"), (rekeyed, "false signature")]
@@ -146,7 +149,7 @@ fn a_download_must_meet_its_pin_even_when_a_trusted_key_has_signed_it() {
     let fetched = realise(&bob, "good").ok();
     assert_eq!(fs::read_to_string(fetched.says("does not meet the pin").path()).unwrap(), "good");
 
-    // The same when the store has the false object already, so that nothing is downloaded.
+    // The pin also holds when the store has the false object already, so that nothing is downloaded.
     let carol = alice.reader();
     pull(&carol, "evil");
     assert_eq!(fs::read_to_string(realise(&carol, "good").ok().path()).unwrap(), "good");

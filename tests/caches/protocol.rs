@@ -1,4 +1,4 @@
-//! What HTTP and S3 allow a cache to answer, and what they ask of its client.
+//! Tests of the answers that HTTP and S3 allow a cache, and of what they require of its client.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -46,7 +46,8 @@ fn an_upload_follows_no_redirect_that_may_change_its_meaning() {
 fn a_proxy_serves_all_but_the_hosts_in_no_proxy() {
     let alice = Member::new("alice");
     alice.push("lib");
-    let (bob, name) = (alice.reader_of(&Server::files(alice.path("cache")).url("")), alice.hash_name("lib"));
+    let bob = alice.reader_of(&Server::files(alice.path("cache")).url(""));
+    let name = alice.hash_name("lib");
     keeps_to_no_proxy(|| realise(&bob, &name));
 }
 
@@ -63,15 +64,17 @@ fn a_company_proxy_and_authority_serve_caches() {
 fn a_cache_that_asks_for_a_long_wait_is_not_asked_again() {
     let alice = Member::new("alice");
     let busy = || Server::start(|_, stream| reply(stream, 429, &[("Retry-After", "3600")], ""));
-    let (read, written) = (busy(), busy());
+    let read = busy();
+    let written = busy();
     realise(&alice.reader_of(&read.url("")), &alice.hash_name("lib")).fails().says("HTTP 429");
     alice.push_to(&written.url(""), "lib").fails().says("HTTP 429");
     assert_eq!([read, written].map(|server| server.requests().len()), [1, 1]);
 }
 
-/// `drv serve`'s list of the member's cache, and `alter`'s choice of each range that is asked for.
+/// Serves the member's cache with `drv serve`'s listing, and lets `alter` change each range that is requested.
 fn altering_ranges(member: &Member, alter: fn(usize, usize) -> (usize, usize)) -> Server {
-    let (dir, list) = (member.path("cache"), Serve::start(member, "").ask("GET /v1/", "", "").1);
+    let dir = member.path("cache");
+    let list = Serve::start(member, "").ask("GET /v1/", "", "").1;
     Server::start(move |request, stream| {
         let mut request = request.clone();
         if let Some((first, last)) = range(&request).map(|(first, last)| alter(first, last)) {
@@ -97,7 +100,8 @@ fn a_short_or_a_wrong_range_is_no_damage_for_a_repair_to_delete() {
 #[test]
 fn an_upload_that_s3_timed_out_is_sent_again() {
     let alice = Member::new("alice");
-    let (dir, packs) = (alice.dir().to_owned(), AtomicUsize::new(0));
+    let dir = alice.dir().to_owned();
+    let packs = AtomicUsize::new(0);
     let server = Server::start(move |request, stream| {
         if request.method == "PUT" && request.path.contains("/packs/") && packs.fetch_add(1, SeqCst) == 0 {
             return reply(stream, 400, &[], "<Error><Code>RequestTimeout</Code></Error>");

@@ -8,7 +8,9 @@ use super::*;
 fn a_second_user_gets_rocm_thunk_through_every_kind_of_cache() {
     let alice = Member::in_space("alice", Space::real());
     let name = alice.hash_name("rocm-thunk");
-    let (server, (_nginx, plain), s3) = (Serve::writable(&alice, ""), nginx(&alice), S3::start());
+    let server = Serve::writable(&alice, "");
+    let (_nginx, plain) = nginx(&alice);
+    let s3 = S3::start();
     let directory = format!("file://{}", alice.path("shared").display());
     S3::log_in(&alice, "ci");
     for url in [&directory, &server.url, &s3.url("")] {
@@ -28,7 +30,8 @@ fn a_second_user_gets_rocm_thunk_through_every_kind_of_cache() {
 #[test]
 #[ignore = "needs SeaweedFS"]
 fn s3_takes_pushes_reads_and_upkeep() {
-    let (alice, s3) = (Member::new("alice"), S3::start());
+    let alice = Member::new("alice");
+    let s3 = S3::start();
     let url = s3.url("a b+c/d");
     alice.push_to(&url, "app").fails().says("403").says("AWS_ACCESS_KEY_ID");
     S3::log_in(&alice, "guest");
@@ -47,10 +50,12 @@ fn s3_takes_pushes_reads_and_upkeep() {
     S3::log_in(&stranger, "nobody");
     assert_eq!(warnings(miss(&stranger, "").says("InvalidAccessKeyId").says("credentials")), 1);
 
-    // More files than one page of a listing holds.
+    // These are more files than one page of a listing holds.
     let many: String = (0..520).map(|n| format!("[source.n{n}]\npath = '../many/{n}'\n")).collect();
     alice.recipe(format!("{RECIPE}{many}"));
-    (0..520).for_each(|n| _ = alice.write(format!("many/{n}/file"), n.to_string()));
+    for n in 0..520 {
+        alice.write(format!("many/{n}/file"), n.to_string());
+    }
     as_ci(alice.push_to(&url, &(0..520).map(|n| format!("n{n} ")).collect::<String>())).ok();
     let upkeep = |command: &str| as_ci(alice.drv(format!("cache {command} '{url}' --json"))).ok().json();
     let info = upkeep("info");

@@ -11,7 +11,7 @@ use super::*;
 
 pub const TOKEN: &str = "open-sesame";
 
-/// `drv serve` on a space's `cache`.
+/// A `drv serve` process for a space's `cache`.
 pub struct Serve {
     pub daemon: Daemon,
     pub url: String,
@@ -36,24 +36,25 @@ impl Serve {
         TcpStream::connect(("127.0.0.1", self.port)).unwrap()
     }
 
-    /// Sends a request exactly as it is written, and gives the reply's head and body.
+    /// Sends a request exactly as it is written, and returns the reply's head and body.
     fn exchange(&self, line: &str, headers: &str, body: &str) -> (String, Vec<u8>) {
         let length = if body.is_empty() { String::new() } else { format!("Content-Length: {}\r\n", body.len()) };
         let request = format!("{line} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n{length}{headers}\r\n{body}");
-        let (mut stream, mut reply) = (self.connect(), Vec::new());
+        let mut stream = self.connect();
+        let mut reply = Vec::new();
         stream.write_all(request.as_bytes()).unwrap();
         stream.read_to_end(&mut reply).unwrap();
         let body = reply.split_off(memchr::memmem::find(&reply, b"\r\n\r\n").unwrap() + 4);
         (String::from_utf8(reply).unwrap(), body)
     }
 
-    /// The status and the body of the reply.
+    /// Returns the status and the body of the reply.
     pub fn ask(&self, line: &str, headers: &str, body: &str) -> (u16, Vec<u8>) {
         let (head, body) = self.exchange(line, headers, body);
         (head[9..12].parse().unwrap(), body)
     }
 
-    /// One header of the reply, by its lower-case name.
+    /// Returns one header of the reply, by its lower-case name.
     #[track_caller]
     pub fn header(&self, line: &str, headers: &str, name: &str) -> String {
         let head = self.exchange(line, headers, "").0;
@@ -61,7 +62,7 @@ impl Serve {
     }
 }
 
-/// Answers from a directory as a plain web server would, for a hand-made server to add its fault to.
+/// Answers from a directory as a plain web server would. Hand-made servers add their faults to this.
 pub fn answer(dir: &Path, request: &Request, stream: &mut TcpStream) {
     let path = dir.join(&request.path[1..]);
     match (request.method.as_str(), fs::read(&path)) {
@@ -87,7 +88,7 @@ pub fn range(request: &Request) -> Option<(usize, usize)> {
     Some((first.parse().unwrap(), last.parse().unwrap()))
 }
 
-/// Stands before a real server, and counts what passes.
+/// A proxy in front of a real server, which counts requests and bytes.
 pub struct Meter {
     pub url: String,
     requests: Arc<AtomicU64>,
@@ -110,7 +111,8 @@ impl Meter {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let meter = Self { url, requests: Arc::default(), downloaded: Arc::default() };
-        let (requests, downloaded) = (meter.requests.clone(), meter.downloaded.clone());
+        let requests = meter.requests.clone();
+        let downloaded = meter.downloaded.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
@@ -123,15 +125,16 @@ impl Meter {
         meter
     }
 
-    /// The requests, and the bytes of the replies, since it was last asked.
+    /// Returns the number of requests, and the bytes of the replies, since the last call.
     pub fn take(&self) -> (u64, u64) {
         (self.requests.swap(0, Relaxed), self.downloaded.swap(0, Relaxed))
     }
 }
 
-/// nginx with nothing but a `root`.
+/// Starts nginx with nothing but a `root`.
 pub fn nginx(space: &Space) -> (Daemon, String) {
-    let (port, dir) = (free_port(), space.dir().display());
+    let port = free_port();
+    let dir = space.dir().display();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path {dir}/t;"));
     let server = format!("server {{ listen 127.0.0.1:{port}; root {dir}; }}");
     let http = format!("http {{ access_log off; {} {server} }}", temporary.concat());
@@ -158,7 +161,8 @@ impl S3 {
         };
         let users = [user("ci", &["Admin", "Read", "Write", "List"]), user("guest", &["Read"])];
         space.write("s3.json", serde_json::json!({ "identities": users }).to_string());
-        let (port, mut command) = (free_port(), Command::new("weed"));
+        let port = free_port();
+        let mut command = Command::new("weed");
         command.current_dir(space.dir()).env("HOME", space.dir()).stdout(Stdio::null()).stderr(Stdio::null());
         command.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
         command.args([
@@ -179,7 +183,8 @@ impl S3 {
         let credentials = rusty_s3::Credentials::new("ci", "ci/secret+");
         let url = rusty_s3::S3Action::sign(&bucket.create_bucket(&credentials), std::time::Duration::from_secs(600));
         wait_until(|| {
-            let (mut stream, mut status) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), [0; 12]);
+            let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let mut status = [0; 12];
             let target = &url[url::Position::BeforePath..];
             write!(stream, "PUT {target} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nContent-Length: 0\r\n\r\n").unwrap();
             stream.read_exact(&mut status).is_ok() && status.ends_with(b"200")

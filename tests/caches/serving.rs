@@ -1,4 +1,4 @@
-//! `drv serve`
+//! Tests of `drv serve`.
 
 use std::io::{Read, Write};
 
@@ -64,7 +64,8 @@ fn reading_may_take_a_token_that_cannot_write() {
 #[test]
 fn the_token_to_push_goes_to_no_cache_that_is_only_read() {
     let alice = Member::new("alice");
-    let (own, other) = (Serve::writable(&alice, ""), Server::files(alice.path("absent")));
+    let own = Serve::writable(&alice, "");
+    let other = Server::files(alice.path("absent"));
     alice
         .push_to(&own.url, &format!("app --cache {} --trust {}", other.url(""), alice.key))
         .env("DRV_PUSH_TOKEN", TOKEN)
@@ -160,14 +161,16 @@ fn an_upload_that_is_too_large_cut_short_or_misnamed_leaves_nothing() {
 }
 
 #[test]
-fn an_idle_connection_is_dropped_and_its_seat_goes_to_the_next() {
+fn an_idle_connection_is_dropped_to_make_room_for_the_next() {
     let space = Space::new();
     space.write("cache/v1/packs/a", vec![0; 60 << 20]);
     let server = Serve::writable(&space, "--idle-timeout 500ms --max-connections 1");
     let stalled_upload = format!("PUT /v1/signers HTTP/1.1\r\n{BEARER}Content-Length: 9\r\n\r\nhalf");
-    let (kept_alive, unread) = ("GET / HTTP/1.1\r\n\r\n", "GET /v1/packs/a HTTP/1.1\r\n\r\n");
+    let kept_alive = "GET / HTTP/1.1\r\n\r\n";
+    let unread = "GET /v1/packs/a HTTP/1.1\r\n\r\n";
     for said in ["", "GET / HT", kept_alive, &stalled_upload, unread] {
-        let (mut idle, mut heard) = (server.connect(), Vec::new());
+        let mut idle = server.connect();
+        let mut heard = Vec::new();
         idle.write_all(said.as_bytes()).unwrap();
         assert_eq!(server.ask("GET /", "", "").0, 200);
         _ = idle.read_to_end(&mut heard);
@@ -180,7 +183,9 @@ fn a_signal_lets_an_upload_end_and_then_exits_cleanly() {
     for signal in [Signal::SIGTERM, Signal::SIGINT] {
         let space = Space::new();
         let mut server = Serve::writable(&space, "");
-        let (_idle, mut upload, mut answer) = (server.connect(), server.connect(), String::new());
+        let _idle = server.connect();
+        let mut upload = server.connect();
+        let mut answer = String::new();
         write!(upload, "PUT /v1/signers HTTP/1.1\r\nHost: x\r\n{BEARER}Content-Length: 9\r\n\r\nhalf").unwrap();
         wait_until(|| !files(&space.path("cache")).is_empty());
         kill(Pid::from_raw(server.daemon.0.id() as i32), signal).unwrap();
@@ -203,7 +208,8 @@ fn tls_comes_from_certificate_files() {
     alice.drv("serve . --tls-cert tls.pem --tls-key ca.key").fails().says("does not fit");
     alice.drv("serve . --tls-cert tls.key --tls-key tls.pem").fails().says("holds no certificate");
 
-    let (server, authority) = (Serve::writable(&alice, "--tls-cert tls.pem --tls-key tls.key"), alice.path("ca.pem"));
+    let server = Serve::writable(&alice, "--tls-cert tls.pem --tls-key tls.key");
+    let authority = alice.path("ca.pem");
     assert!(server.url.starts_with("https://"));
     alice.push_to(&server.url, "app").env("DRV_PUSH_TOKEN", TOKEN).env("SSL_CERT_FILE", &authority).ok();
     assert!(realise(&alice.reader_of(&server.url), "app").env("SSL_CERT_FILE", &authority).ok().built().is_empty());

@@ -1,4 +1,4 @@
-//! `drv cache add`, `list` and `remove`
+//! Tests of `drv cache add`, `list` and `remove`.
 
 use super::*;
 

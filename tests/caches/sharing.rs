@@ -1,4 +1,4 @@
-//! One builds, and the others download.
+//! One user builds, and the others download.
 
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
@@ -22,7 +22,8 @@ fn a_reader_gets_the_closure_and_nothing_that_only_the_build_needed() {
 
 #[test]
 fn a_hash_name_needs_no_recipe_and_no_key() {
-    let (alice, bob) = (Member::new("alice"), Space::new());
+    let alice = Member::new("alice");
+    let bob = Space::new();
     alice.push("app");
     let name = alice.hash_name("app");
     assert_eq!(hash_name(&bob.drv(format!("realise {name} --cache {}", alice.cache())).ok()), name);
@@ -87,7 +88,8 @@ fn caches_are_tried_in_order_and_a_closure_may_span_them() {
     let alice = Member::new("alice");
     alice.push_to("./first", "lib").ok();
     alice.push("app");
-    let (first, second) = (Server::files(alice.path("first")), Server::files(alice.path("cache")));
+    let first = Server::files(alice.path("first"));
+    let second = Server::files(alice.path("cache"));
     let bob = alice.reader_of(&first.url(""));
     bob.drv(format!("cache add {}", second.url(""))).ok();
     let packs = |server: &Server| server.requests().iter().filter(|it| it.path.contains("/packs/")).count();
@@ -109,7 +111,8 @@ fn offline_reads_directories_and_asks_no_server() {
 #[test]
 fn a_pinned_download_outlives_its_upstream() {
     let upstream = Space::new();
-    let (file, pin) = (upstream.write("notes", "text"), sha256("text"));
+    let file = upstream.write("notes", "text");
+    let pin = sha256("text");
     let recipe = format!(
         "[params]\nword = 'one'\n[fetch.notes]\nurls = ['file://{}']\nsha256 = '{pin}'\n\
          [build.app]\ntemplate = 'sh'\nparams = ['word']\ninputs = {{ notes = 'notes' }}\n\
@@ -144,7 +147,8 @@ fn a_reader_of_a_server_that_knows_no_ranges_gets_the_same() {
 
 #[test]
 fn a_directory_may_have_spaces_and_accents_and_another_user_may_read_it() {
-    let (alice, bob) = (Member::new("alice"), Space::new().unprivileged());
+    let alice = Member::new("alice");
+    let bob = Space::new().unprivileged();
     let dir = alice.path("café du coin");
     alice.push_to(&format!("file://{}", dir.display()), "app").ok();
     bob.drv(format!("realise {} --cache", alice.hash_name("app"))).arg(dir).ok();

@@ -1,4 +1,4 @@
-//! What a change costs in bytes, and a large object in memory and requests.
+//! Tests of what a change costs in bytes, and what a large object costs in memory and requests.
 
 use std::io::Read;
 
@@ -9,10 +9,12 @@ use super::*;
 
 const DATA: &str = "[source.data]\npath = '../data'";
 
-/// What `change` adds to the cache, and what a reader with the first version downloads, as shares of the first push.
+/// Returns what `change` adds to the cache, and what a reader of the first version downloads, as shares of the first push.
 fn cost_of(alice: &Member, change: impl FnOnce()) -> [f64; 2] {
     alice.push("data");
-    let (server, bob, first) = (Serve::start(alice, ""), Space::new(), size_of(&alice.path("cache")));
+    let server = Serve::start(alice, "");
+    let bob = Space::new();
+    let first = size_of(&alice.path("cache"));
     let meter = Meter::before(server.port);
     let download = || {
         pull(&bob, &format!("{} --cache {}", alice.hash_name("data"), meter.url));
@@ -20,7 +22,7 @@ fn cost_of(alice: &Member, change: impl FnOnce()) -> [f64; 2] {
     };
     assert!(download() > first * 9 / 10);
     change();
-    // With another store, so that only the cache can tell what it has.
+    // The push uses another store, so that only the cache can tell what it has.
     alice.push_to(&alice.cache(), "data --store other").ok();
     let costs = [size_of(&alice.path("cache")) - first, download()];
     bob.drv("verify").ok();
@@ -30,7 +32,8 @@ fn cost_of(alice: &Member, change: impl FnOnce()) -> [f64; 2] {
 
 fn insertion(bytes: Vec<u8>) -> [f64; 2] {
     let alice = Member::with("alice", DATA);
-    let (middle, file) = (bytes.len() / 2, alice.write("data/file", bytes));
+    let middle = bytes.len() / 2;
+    let file = alice.write("data/file", bytes);
     cost_of(&alice, || edit(&file, |bytes| _ = bytes.splice(middle..middle, [b'x'; 100])))
 }
 
@@ -55,7 +58,9 @@ fn slow_an_insertion_into_500_mb_of_binaries_costs_at_most_one_percent() {
 fn a_changed_small_file_costs_its_group_and_the_listing() {
     let alice = Member::with("alice", DATA);
     let write = |name: usize, seed: usize| alice.write(format!("data/{name}"), noise(&seed.to_string(), 20_000));
-    (0..1000).for_each(|name| _ = write(name, name));
+    for name in 0..1000 {
+        write(name, name);
+    }
     assert!(cost_of(&alice, || _ = write(500, 1000)).iter().all(|&share| share < 0.15));
 }
 
@@ -81,13 +86,15 @@ fn a_reader_takes_chunks_from_a_version_that_it_made_itself_unless_they_are_dama
     }
 }
 
-/// In bytes, of a run that must succeed. The kernel counts this process's own peak in, so run such a test alone.
+/// Returns the peak memory, in bytes, of a run that must succeed. The kernel includes this process's own peak, so run
+/// such a test alone.
 #[expect(clippy::zombie_processes, reason = "`wait4` reaps it")]
 fn peak_memory(drv: Drv) -> u64 {
     let child = drv.command().stdout(std::process::Stdio::null()).spawn().unwrap();
     // SAFETY: `rusage` is plain integers, and both pointers are to this function's own variables.
     let (status, usage) = unsafe {
-        let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+        let mut status = 0;
+        let mut usage = std::mem::zeroed::<libc::rusage>();
         assert!(libc::wait4(child.id() as i32, &mut status, 0, &mut usage) > 0);
         (status, usage)
     };
@@ -103,7 +110,8 @@ fn slow_a_9_gb_object_takes_flat_memory_and_tens_of_requests_a_gib() {
     let name = alice.hash_name("big");
     let round_trip = |url: &str| {
         let bob = Space::new();
-        [&*alice, &bob].into_iter().for_each(|space| S3::log_in(space, "ci"));
+        S3::log_in(&alice, "ci");
+        S3::log_in(&bob, "ci");
         let peaks = [alice.push_to(url, "big"), realise(&bob, &format!("{name} --cache {url}"))].map(peak_memory);
         println!("through {url}, pushing and pulling took {peaks:?} bytes of memory");
         assert!(peaks.iter().all(|&peak| peak < 256_000_000) && stored(&bob) == ["big"]);

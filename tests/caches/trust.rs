@@ -1,4 +1,4 @@
-//! Whose word is taken.
+//! Tests of keys, and of which records are trusted.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -30,7 +30,8 @@ fn a_key_is_private_and_never_overwritten() {
 #[test]
 fn the_secret_may_come_from_the_environment_or_the_settings_and_is_never_shown() {
     let alice = Member::new("alice");
-    let (secret, push) = (alice.read("key"), || alice.drv("push app --to ./cache"));
+    let secret = alice.read("key");
+    let push = || alice.drv("push app --to ./cache");
     push().env("DRV_SECRET_KEY", "").exits(2).says("drv key generate");
     push().env("DRV_SECRET_KEY", &alice.key).fails().says("but a public one");
     let body = secret.trim().rsplit(':').next().unwrap();
@@ -49,7 +50,8 @@ fn the_secret_may_come_from_the_environment_or_the_settings_and_is_never_shown()
 
 #[test]
 fn a_refusal_names_the_keys_seen_and_trusted() {
-    let (alice, carol) = (Member::new("alice"), Member::new("carol"));
+    let alice = Member::new("alice");
+    let carol = Member::new("carol");
     alice.push("app");
     let refused = miss(&carol.reader_of(&alice.cache()), "");
     assert_eq!(warnings(refused.says(&alice.key).says(&carol.key)), 1);
@@ -59,14 +61,16 @@ fn a_refusal_names_the_keys_seen_and_trusted() {
 
 #[test]
 fn a_key_with_a_trusted_name_is_not_trusted() {
-    let (alice, impostor) = (Member::new("alice"), Member::new("alice"));
+    let alice = Member::new("alice");
+    let impostor = Member::new("alice");
     impostor.push("app");
     miss(&alice.reader_of(&impostor.cache()), "");
 }
 
 #[test]
 fn a_recipe_cannot_add_a_trusted_key() {
-    let (alice, bob) = (Member::new("alice"), Space::new());
+    let alice = Member::new("alice");
+    let bob = Space::new();
     alice.push("app");
     let settings = format!("caches = [{:?}]\ntrust = [{:?}]\n", alice.cache(), alice.key);
     bob.recipe(format!("{settings}{RECIPE}"));
@@ -90,11 +94,13 @@ fn a_record_counts_only_while_its_signer_is_trusted() {
 
 #[test]
 fn a_second_key_adds_its_signature_and_uploads_no_data() {
-    let (alice, carol) = (Member::new("alice"), Member::new("carol"));
+    let alice = Member::new("alice");
+    let carol = Member::new("carol");
     alice.push("app");
     let packs =
         || Vec::from_iter(alice.cached("packs").into_iter().map(|it| (it.metadata().unwrap().modified().unwrap(), it)));
-    let (before, records) = (packs(), alice.cached("records").len());
+    let before = packs();
+    let records = alice.cached("records").len();
     let pushed = carol.push_to(&alice.cache(), "app").ok().json();
     assert_eq!(pushed, serde_json::json!({ "objects": 0, "records": records, "bytes": 0 }));
     assert_eq!(packs(), before);
@@ -104,7 +110,8 @@ fn a_second_key_adds_its_signature_and_uploads_no_data() {
 
 #[test]
 fn a_push_passes_signatures_on_and_signs_only_what_was_built_here() {
-    let (alice, carol) = (Member::new("alice"), Member::new("carol"));
+    let alice = Member::new("alice");
+    let carol = Member::new("carol");
     alice.push("app");
     carol.push(&format!("app --cache {} --trust {}", alice.cache(), alice.key));
     pull(&alice.reader_of(&carol.cache()), "app");
@@ -113,7 +120,8 @@ fn a_push_passes_signatures_on_and_signs_only_what_was_built_here() {
 
 #[test]
 fn two_outputs_of_one_derivation_both_stay_and_are_never_mixed() {
-    let (alice, carol) = (Member::with("alice", UNSTABLE), Member::with("carol", UNSTABLE));
+    let alice = Member::with("alice", UNSTABLE);
+    let carol = Member::with("carol", UNSTABLE);
     alice.push("lib");
     carol.push_to(&alice.cache(), "app").ok();
     let is_of_one_build = |reader: &Space| {

@@ -1,4 +1,4 @@
-//! `drv cache info`, `verify` and `gc`
+//! Tests of `drv cache info`, `verify` and `gc`.
 
 use std::sync::Once;
 
@@ -11,11 +11,13 @@ use super::*;
 
 const MIB: u64 = 1 << 20;
 
-/// Someone with a source of noise for each name, of so many MiB.
+/// Makes a member with a source of random bytes for each name, of the given size in MiB.
 fn with_noise(sizes: &[(&str, usize)]) -> Member {
     let recipe: String = sizes.iter().map(|(name, _)| format!("[source.{name}]\npath = '../{name}'\n")).collect();
     let member = Member::with("alice", &recipe);
-    sizes.iter().for_each(|(name, size)| _ = member.write(format!("{name}/file"), noise(name, size << 20)));
+    for (name, size) in sizes {
+        member.write(format!("{name}/file"), noise(name, size << 20));
+    }
     member
 }
 
@@ -92,13 +94,15 @@ fn gc_by_age_keeps_what_was_pushed_again_with_its_references() {
         bytes[pushed..][..8].fill(0);
         fs::write(manifest, zstd::encode_all(&bytes[..], 1).unwrap()).unwrap();
     }
-    alice.cached("records").iter().for_each(|record| age(record, 15));
+    for record in alice.cached("records") {
+        age(&record, 15);
+    }
     alice.push("app");
     let collected = upkeep(&alice, "gc --older-than '2 weeks'");
     assert_eq!((&collected["garbage"], &collected["records"]), (&[alice.hash_name("tool")].into(), &0.into()));
     pull(&alice.reader(), "app");
     upkeep(&alice, "gc --older-than 0s");
-    assert_eq!(alice.cached("").len(), 2, "only the signers and the fence are left");
+    assert_eq!(alice.cached("").len(), 2, "only the signers and the collection's lock are left");
 }
 
 #[test]
@@ -152,12 +156,13 @@ fn gc_deletes_nothing_when_it_cannot_read_a_manifest() {
     alice.push("app");
 }
 
-/// A server for a member's cache, which collects it just before the first request that `is_cue` picks.
-fn collecting_at(member: &Member, arguments: &str, is_cue: fn(&Request) -> bool) -> Server {
+/// Serves a member's cache, and collects it just before the first request that `is_trigger` picks.
+fn collecting_at(member: &Member, arguments: &str, is_trigger: fn(&Request) -> bool) -> Server {
     let gc = parking_lot::Mutex::new(Some(member.drv(format!("cache gc ./cache {arguments}"))));
-    let (dir, once) = (member.path("cache"), Once::new());
+    let dir = member.path("cache");
+    let once = Once::new();
     Server::start(move |request, stream| {
-        if is_cue(request) {
+        if is_trigger(request) {
             once.call_once(|| _ = gc.lock().take().unwrap().ok());
         }
         answer(&dir, request, stream);
@@ -169,7 +174,8 @@ fn a_reader_follows_chunks_that_gc_moves_under_it() {
     let alice = with_noise(&[("old", 6), ("kept", 1)]);
     alice.push("old kept");
     alice.push("kept");
-    let (pack, bob) = (alice.cached("packs").remove(0), Space::new());
+    let pack = alice.cached("packs").remove(0);
+    let bob = Space::new();
     let server = collecting_at(&alice, "--max-size 2MiB", |request| request.path.contains("packs"));
     assert_eq!(warnings(&pull(&bob, &format!("{} --cache {}", alice.hash_name("kept"), server.url("")))), 0);
     assert!(!pack.exists());

@@ -20,8 +20,9 @@ pub struct Directory {
     root: PathBuf,
 }
 
-/// `None` for an absent file. Over NFS, one that another machine has just replaced is stale, and is looked up again.
-fn look<T>(work: impl Fn() -> io::Result<T>) -> Result<Option<T>> {
+/// Runs a file operation, and returns `None` if the file is absent. Over NFS, a file that another machine has just
+/// replaced is stale, so the operation is retried.
+fn if_present_with_retry<T>(work: impl Fn() -> io::Result<T>) -> Result<Option<T>> {
     let mut tries = 0..3;
     loop {
         match work() {
@@ -40,7 +41,7 @@ impl Directory {
         Self { root }
     }
 
-    /// A file for [`Directory::publish`], as readable as the umask allows.
+    /// Creates a file for [`Directory::publish`], as readable as the umask allows.
     pub fn temporary(&self) -> io::Result<NamedTempFile> {
         let dir = self.root.join(format::TEMPORARY);
         fs::create_dir_all(&dir)?;
@@ -52,10 +53,12 @@ impl Directory {
         if key.starts_with(format::PACKS) {
             file.as_file().sync_data()?;
         }
-        let (mut written, path) = (file.into_temp_path(), self.root.join(key));
+        let mut written = file.into_temp_path();
+        let path = self.root.join(key);
+        let parent = path.parent().unwrap_or(&self.root);
         let mut renamed = fs::rename(&written, &path);
-        // More than once, because a collection removes a record's directory when it is empty.
-        for parent in [path.parent(); 3].into_iter().flatten() {
+        // This may take several tries, because a collection removes a record's directory when it is empty.
+        for _ in 0..3 {
             if renamed.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
                 renamed = fs::create_dir_all(parent).and_then(|()| fs::rename(&written, &path));
             }
@@ -68,10 +71,10 @@ impl Directory {
         watch.check()?;
         let path = self.root.join(key);
         // Opening a pipe would wait for ever.
-        if !look(|| fs::metadata(&path))?.is_some_and(|metadata| metadata.is_file()) {
+        if !if_present_with_retry(|| fs::metadata(&path))?.is_some_and(|metadata| metadata.is_file()) {
             return Ok(None);
         }
-        look(|| {
+        if_present_with_retry(|| {
             let mut file = fs::File::open(&path)?;
             let metadata = file.metadata()?;
             let mut value = buffer(metadata.len().min(range.end).saturating_sub(range.start));
@@ -94,7 +97,7 @@ impl Backend for Directory {
     }
 
     fn stat(&self, key: &str, _: &Watch) -> Result<Option<ListedFile>> {
-        Ok(look(|| fs::metadata(self.root.join(key)))?.map(|metadata| entry(key.into(), &metadata)))
+        Ok(if_present_with_retry(|| fs::metadata(self.root.join(key)))?.map(|metadata| entry(key.into(), &metadata)))
     }
 
     fn write(&self, key: &str, bytes: Vec<u8>, watch: &Watch) -> Result<()> {
@@ -106,7 +109,7 @@ impl Backend for Directory {
     fn delete(&self, key: &str, watch: &Watch) -> Result<()> {
         watch.check()?;
         let path = self.root.join(key);
-        look(|| fs::remove_file(&path))?;
+        if_present_with_retry(|| fs::remove_file(&path))?;
         if let Some(dir) = path.parent().filter(|_| key.starts_with(format::RECORDS)) {
             // This fails while the key has another signer's record.
             _ = fs::remove_dir(dir);
@@ -115,13 +118,14 @@ impl Backend for Directory {
     }
 
     fn list(&self, watch: &Watch) -> Result<Vec<ListedFile>> {
-        let (mut entries, mut pending) = (Vec::new(), vec![format::ROOT.to_owned()]);
+        let mut entries = Vec::new();
+        let mut pending = vec![format::ROOT.to_owned()];
         while let Some(dir) = pending.pop() {
             watch.check()?;
-            for child in look(|| fs::read_dir(self.root.join(&dir)))?.into_iter().flatten() {
+            for child in if_present_with_retry(|| fs::read_dir(self.root.join(&dir)))?.into_iter().flatten() {
                 let child = child.map_err(Error::Directory)?;
                 let key = format!("{dir}{}", child.file_name().to_string_lossy());
-                match look(|| fs::metadata(child.path()))? {
+                match if_present_with_retry(|| fs::metadata(child.path()))? {
                     Some(metadata) if metadata.is_file() && format::is_key(&key) => entries.push(entry(key, &metadata)),
                     Some(metadata) if metadata.is_dir() && key.matches('/').count() < 3 => pending.push(key + "/"),
                     _ => {}
@@ -140,7 +144,9 @@ mod tests {
     fn a_stale_file_is_never_taken_for_an_absent_one() {
         let stale_for = |count: u32| {
             let left = std::cell::RefCell::new(0..count);
-            look(|| left.borrow_mut().next().map_or(Ok(()), |_| Err(ErrorKind::StaleNetworkFileHandle.into())))
+            if_present_with_retry(|| {
+                left.borrow_mut().next().map_or(Ok(()), |_| Err(ErrorKind::StaleNetworkFileHandle.into()))
+            })
         };
         assert_eq!(stale_for(2).unwrap(), Some(()));
         assert!(stale_for(100).unwrap_err().is_outage());

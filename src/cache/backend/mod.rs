@@ -1,4 +1,4 @@
-//! Where a cache's files lie: a directory, a web server or an S3 bucket.
+//! The storage behind a cache: a directory, a web server or an S3 bucket.
 
 mod directory;
 mod s3;
@@ -18,14 +18,14 @@ use crate::http::{self, Client};
 use crate::watch::Watch;
 use web::{Site, Web};
 
-/// Goes only to the cache that is being written to, never to those that are merely read.
+/// This variable's token is sent only to the cache that is written to, never to those that are only read.
 pub const TOKEN_VARIABLE: &str = "DRV_PUSH_TOKEN";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListedFile {
     pub key: String,
     pub size: u64,
-    /// By the cache's own clock, in milliseconds since 1970.
+    /// The time is by the cache's own clock, in milliseconds since 1970.
     pub modified: Option<u64>,
 }
 
@@ -35,12 +35,12 @@ pub struct Dated<T> {
     pub modified: Option<u64>,
 }
 
-/// A file appears whole or not at all, and is seen by whoever asks after it was written. `None` is an absent one.
+/// Storage in which writes are atomic, and visible to every later read. `None` means that a file is absent.
 pub trait Backend: Send + Sync {
-    /// A whole file of at most [`crate::limit::REPLY_SIZE`].
+    /// Reads a whole file of at most [`crate::limit::REPLY_SIZE`].
     fn read(&self, key: &str, watch: &Watch) -> Result<Option<Dated<Vec<u8>>>>;
 
-    /// Gives less than `range` only if the file ends first.
+    /// Reads part of a file. The result is shorter than `range` only if the file ends first.
     fn read_range(&self, key: &str, range: Range<u64>, watch: &Watch) -> Result<Option<Vec<u8>>>;
 
     fn stat(&self, key: &str, watch: &Watch) -> Result<Option<ListedFile>>;
@@ -49,10 +49,10 @@ pub trait Backend: Send + Sync {
 
     fn delete(&self, key: &str, watch: &Watch) -> Result<()>;
 
-    /// Every file that [`format::is_key`] accepts. Only upkeep needs this.
+    /// Lists every file that [`format::is_key`] accepts. Only upkeep needs this.
     fn list(&self, watch: &Watch) -> Result<Vec<ListedFile>>;
 
-    /// The latest refusal that was taken for an absent file, as a bucket without list rights gives.
+    /// Returns the latest refusal that was treated as an absent file. A bucket without list rights answers that way.
     fn take_refusal(&self) -> Option<Error> {
         None
     }
@@ -69,8 +69,8 @@ impl dyn Backend + '_ {
     }
 }
 
-/// Room for a range. glibc keeps freed blocks under 32 MiB in each thread's arena, and a large pull has many threads.
-/// It gives larger ones back at once, and their untouched pages cost nothing.
+/// Allocates a buffer for a range. glibc keeps freed blocks under 32 MiB in each thread's arena, and a large pull has
+/// many threads. It returns larger blocks to the kernel at once, and their untouched pages cost nothing.
 fn buffer(size: u64) -> Vec<u8> {
     Vec::with_capacity(if size < 1 << 20 { size } else { size.max(32 << 20) } as usize)
 }
@@ -79,7 +79,7 @@ fn dated(time: Option<SystemTime>) -> Option<u64> {
     time.map(format::millis)
 }
 
-/// A reader has somewhere else to turn and gives up soon. A writer has not.
+/// A reader can use another cache or build, so it gives up soon. A writer has no alternative, and retries for longer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Reader,
@@ -120,14 +120,14 @@ fn locate(text: &str) -> Result<Location> {
     }
 }
 
-/// A checked URL that names the same cache from any directory.
+/// Checks a cache's URL, and returns a form that names the same cache from any directory.
 pub fn full_url(text: &str) -> Result<String> {
     let text = text.trim();
     locate(text)?;
     Ok(if is_path(text) { std::path::absolute(text)?.display().to_string() } else { text.into() })
 }
 
-/// Sends nothing yet.
+/// Opens a cache without sending any request.
 pub fn open(url: &str, role: Role, client: &Client) -> Result<Box<dyn Backend>> {
     let site = match locate(url)? {
         Location::Directory(directory) => return Ok(Box::new(directory)),
@@ -139,12 +139,12 @@ pub fn open(url: &str, role: Role, client: &Client) -> Result<Box<dyn Backend>> 
     Ok(Box::new(Web::new(site, role, client.clone())))
 }
 
-/// CI systems set a secret that a job may not see to the empty string.
+/// Reads a variable. An empty one counts as unset, since CI systems set a hidden secret to the empty string.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// Whether reaching the cache takes no network.
+/// Returns whether the cache can be reached without a network.
 pub fn is_local(url: &str) -> Result<bool> {
     Ok(matches!(locate(url)?, Location::Directory(_)))
 }

@@ -19,8 +19,8 @@ use crate::watch::Watch;
 const READER: RetryPolicy =
     RetryPolicy { stall: Duration::from_secs(8), tries: 4, window: Duration::from_millis(1500) };
 const WRITER: RetryPolicy = RetryPolicy { stall: Duration::from_secs(30), tries: 5, window: Duration::MAX };
-/// A body that trickles in more slowly than this, in bytes a second, has stalled.
-const TRICKLE: u64 = 1024;
+/// A body that arrives more slowly than this, in bytes a second, counts as stalled.
+const MIN_RATE: u64 = 1024;
 
 pub enum Site {
     Server { base: Url, token: Option<String> },
@@ -36,12 +36,8 @@ pub struct Web {
 
 impl Web {
     pub fn new(site: Site, role: Role, client: Client) -> Self {
-        Self {
-            site,
-            retry_policy: if role == Role::Reader { READER } else { WRITER },
-            client,
-            refusal: Mutex::default(),
-        }
+        let retry_policy = if role == Role::Reader { READER } else { WRITER };
+        Self { site, retry_policy, client, refusal: Mutex::default() }
     }
 
     fn request(&self, method: Method, key: &str) -> Request {
@@ -49,12 +45,15 @@ impl Web {
             Site::Bucket(bucket) => bucket.request(method, key),
             Site::Server { base, token } => {
                 let request = Request::new(method, format!("{}/{key}", base.as_str().trim_end_matches('/')));
-                token.iter().fold(request, |request, token| request.authorization(Some(format!("Bearer {token}"))))
+                match token {
+                    Some(token) => request.authorization(Some(format!("Bearer {token}"))),
+                    None => request,
+                }
             }
         }
     }
 
-    /// Makes an error of any status but 2xx. `what` is being done to `key`.
+    /// Sends a request. Any status but 2xx is an error, which says `what` was being done to `key`.
     fn send(&self, what: &str, key: &str, request: Request, watch: &Watch) -> Result<Response> {
         let mut response = self.client.send(&request.retry_policy(self.retry_policy), watch).map_err(without_query)?;
         if (200..300).contains(&response.status()) {
@@ -72,7 +71,7 @@ impl Web {
 
     fn unless_absent<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
-            Err(error) if s3::is_beyond_the_key(&error) => Err(error),
+            Err(error) if s3::is_about_bucket_or_caller(&error) => Err(error),
             Err(Error::Status { status: 404 | 410, .. }) => Ok(None),
             Err(refusal @ Error::Status { status: 403, .. }) => {
                 *self.refusal.lock() = Some(refusal);
@@ -82,7 +81,7 @@ impl Web {
         }
     }
 
-    /// Adds the body to `bytes`, less its first `skip` bytes, until there are `most`. The first came at `start`.
+    /// Appends the body to `bytes`, less its first `skip` bytes, until there are `most`. The transfer began at `start`.
     fn receive(
         &self,
         response: &mut Response,
@@ -96,11 +95,12 @@ impl Web {
             let skipped = skip.min(piece.len() as u64);
             let wanted = (most - bytes.len() as u64).min(piece.len() as u64 - skipped);
             bytes.extend_from_slice(&piece[skipped as usize..(skipped + wanted) as usize]);
-            (skip, received) = (skip - skipped, received + piece.len() as u64);
+            skip -= skipped;
+            received += piece.len() as u64;
             if bytes.len() as u64 == most {
                 break;
             }
-            if start.elapsed() > self.retry_policy.stall + Duration::from_secs(received / TRICKLE) {
+            if start.elapsed() > self.retry_policy.stall + Duration::from_secs(received / MIN_RATE) {
                 let url = http::redact(response.url().as_str());
                 return Err(without_query(http::Error { url, cause: Cause::Stalled(self.retry_policy.stall) }).into());
             }
@@ -108,7 +108,7 @@ impl Web {
         Ok(())
     }
 
-    /// A whole body, asked for again when the connection breaks in it.
+    /// Reads a whole body, and repeats the request if the connection breaks during it.
     fn get(&self, request: &Request, key: &str, most: &'static Limit, watch: &Watch) -> Result<Dated<Vec<u8>>> {
         let mut breaks = 0..3;
         loop {
@@ -124,11 +124,13 @@ impl Web {
         }
     }
 
-    /// A connection may break, and a server may send less of a range than was asked for. Both are resumed, and neither
-    /// may pass for the file's end, or a repair would delete a sound pack.
+    /// Reads a range. A connection may break, and a server may send less than was asked for. Both cases are resumed.
+    /// Neither may be taken for the end of the file, or a repair would delete a sound pack.
     fn get_range(&self, key: &str, range: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
         let size = range.end - range.start;
-        let (mut bytes, mut setbacks, mut start) = (buffer(size), 0..32, None);
+        let mut bytes = buffer(size);
+        let mut failures = 0;
+        let mut start = None;
         let misread = || self.failure("reading", key, 206, " and another range than was asked for".into());
         while (bytes.len() as u64) < size {
             let from = range.start + bytes.len() as u64;
@@ -137,25 +139,28 @@ impl Web {
                 Err(Error::Status { status: 416, .. }) => break,
                 response => response?,
             };
-            // A server that knows no ranges sends the whole file.
+            // A server that does not support ranges sends the whole file.
             let skip = response.part().and_then(|part| from.checked_sub(part.offset)).ok_or_else(misread)?;
             let outcome = self.receive(&mut response, skip, size, &mut bytes, *start.get_or_insert_with(Instant::now));
             let has_moved = range.start + bytes.len() as u64 > from;
-            let setback = match outcome {
+            let failure = match outcome {
                 Ok(()) if response.status() != 206 || bytes.len() as u64 == size => break,
                 Ok(()) if has_moved && skip == 0 => continue,
                 Ok(()) => misread(),
                 Err(error) if is_break(&error) => error,
                 Err(error) => return Err(error),
             };
-            // One that brought nothing counts for more.
-            setbacks.nth(if has_moved { 0 } else { 8 }).ok_or(setback)?;
+            // A failure that brought no bytes uses up more of the allowance.
+            failures += if has_moved { 1 } else { 9 };
+            if failures > 32 {
+                return Err(failure);
+            }
         }
         Ok(bytes)
     }
 }
 
-/// A signed query is long, and no help in a message.
+/// Removes the query from an error's URL. A signed query is long, and of no help in a message.
 fn without_query(mut error: http::Error) -> http::Error {
     error.url.truncate(error.url.find('?').unwrap_or(error.url.len()));
     error
@@ -171,7 +176,7 @@ fn is_break(error: &Error) -> bool {
 
 impl Backend for Web {
     fn read(&self, key: &str, watch: &Watch) -> Result<Option<Dated<Vec<u8>>>> {
-        // These files change, and a miss must not outlast a push, so no proxy may answer from memory.
+        // These files change, and a miss must not outlast a push, so no proxy may answer from its own cache.
         let request = self.request(Method::GET, key).header("cache-control", "no-cache");
         match self.unless_absent(self.get(&request, key, &limit::REPLY_SIZE, watch))? {
             Some(file) if is_markup(&file.value) => Err(Error::WebPage(key.into())),
@@ -193,7 +198,8 @@ impl Backend for Web {
     }
 
     fn write(&self, key: &str, bytes: Vec<u8>, watch: &Watch) -> Result<()> {
-        let (request, mut failures) = (self.request(Method::PUT, key).body(bytes), 0);
+        let request = self.request(Method::PUT, key).body(bytes);
+        let mut failures = 0;
         loop {
             let Err(error) = self.send("writing", key, request.clone(), watch) else { return Ok(()) };
             failures += 1;

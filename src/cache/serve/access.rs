@@ -1,4 +1,4 @@
-//! Who may read and who may write.
+//! The server's access control: tokens to read and to write.
 
 use std::path::Path;
 
@@ -6,16 +6,16 @@ use bstr::ByteSlice;
 use data_encoding::BASE64;
 use hyper::StatusCode;
 
-use crate::cache::key::{read_secret, tidy};
+use crate::cache::key::{read_secret, trim_saved_text};
 use crate::cache::{Error, Result};
 
-/// Only its hash is kept, and that compares in constant time.
+/// A token, kept only as its hash, which compares in constant time.
 #[derive(PartialEq)]
 pub struct Token(blake3::Hash);
 
 impl Token {
     pub fn read(path: &Path) -> Result<Self> {
-        match tidy(&read_secret(path)?) {
+        match trim_saved_text(&read_secret(path)?) {
             text if !text.is_empty() && text.bytes().all(|c| c.is_ascii_graphic()) => Ok(Self::of(text.as_bytes())),
             _ => Err(Error::Token(path.into())),
         }
@@ -25,7 +25,7 @@ impl Token {
         Self(blake3::hash(bytes))
     }
 
-    /// A bearer token, or the password of any user: that is what `.netrc` and a URL can carry.
+    /// Reads a bearer token, or the password of any user, since a password is what `.netrc` and a URL can carry.
     fn offered(authorization: &[u8]) -> Option<Self> {
         let (scheme, value) = authorization.split_once_str(" ")?;
         match scheme.to_ascii_lowercase().as_slice() {
@@ -42,7 +42,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// Whoever may write may read.
+    /// Checks a request's credentials. The token to write also allows reading.
     pub fn check(&self, writes: bool, authorization: Option<&[u8]>) -> std::result::Result<(), StatusCode> {
         let offered = authorization.and_then(Token::offered);
         let holds = |token: &Option<Token>| token.is_some() && *token == offered;
@@ -62,7 +62,7 @@ mod tests {
     use crate::fuzz;
 
     #[test]
-    fn trial_no_mutation_of_a_header_but_a_respelling_is_let_in() {
+    fn fuzz_no_mutation_of_a_header_but_a_respelling_is_let_in() {
         fuzz::rounds(2000, |rng| {
             let access = Access { read: None, write: Some(Token::of(b"sesame")) };
             let original = rng.pick(&["Bearer sesame", "basic OnNlc2FtZQ=="]);

@@ -1,4 +1,4 @@
-//! A cache's directory over HTTP: connections, TLS and shutdown here, requests in [`site`].
+//! Serves a cache's directory over HTTP. This file has connections, TLS and shutdown; [`site`] has the requests.
 
 mod access;
 mod reply;
@@ -35,25 +35,25 @@ use crate::watch::{TICK, Watch};
 use access::Access;
 use site::Site;
 
-/// How long requests that are under way may take once the server is told to stop.
-const LAST_CALL: Duration = Duration::from_secs(10);
+/// Requests that are under way may take this long once the server is told to stop.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG: u32 = 4096;
-const LARGEST_HEAD: usize = 256 << 10;
+const MAX_HEADER_SIZE: usize = 256 << 10;
 
 pub struct Options {
     pub dir: PathBuf,
     pub listen: SocketAddr,
-    /// Without one, anybody may read.
+    /// Without this token, anybody may read.
     pub read_token: Option<Token>,
-    /// Without one, nobody may write.
+    /// Without this token, nobody may write.
     pub write_token: Option<Token>,
-    /// The PEM files of the certificate chain and of its key.
+    /// These are the PEM files of the certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub idle_timeout: Duration,
     pub max_connections: u32,
 }
 
-/// A server that listens, and has yet to answer.
+/// A server that has bound its socket, but does not answer yet.
 pub struct Server {
     listener: TcpListener,
     runtime: Runtime,
@@ -65,7 +65,10 @@ pub struct Server {
 impl Server {
     pub fn bind(options: Options, watch: &Watch) -> Result<Self> {
         let Options { dir, listen, read_token, write_token, tls, idle_timeout, max_connections } = options;
-        let tls = tls.map(|(chain, key)| acceptor(&chain, &key)).transpose()?;
+        let tls = match tls {
+            Some((chain, key)) => Some(acceptor(&chain, &key)?),
+            None => None,
+        };
         let site = Site::new(&dir, Access { read: read_token, write: write_token }, idle_timeout, watch)?;
         // Each connection takes a socket and a file, and the usual soft limit is 1,024.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
@@ -88,23 +91,27 @@ impl Server {
     /// Answers until the watch says to stop.
     pub fn run(self, watch: &Watch) {
         let Self { listener, runtime, site, tls, max_connections } = self;
-        let (seats, connections) = (Arc::new(Semaphore::new(max_connections as usize)), GracefulShutdown::new());
+        let permits = Arc::new(Semaphore::new(max_connections as usize));
+        let connections = GracefulShutdown::new();
         runtime.block_on(async {
             while watch.check().is_ok() {
-                // A client for whom there is no seat waits in the kernel's queue.
-                let Ok(Ok(seat)) = timeout(TICK, seats.clone().acquire_owned()).await else { continue };
+                // A client beyond the limit of connections waits in the kernel's queue.
+                let Ok(Ok(permit)) = timeout(TICK, permits.clone().acquire_owned()).await else { continue };
                 match timeout(TICK, listener.accept()).await {
                     Ok(Ok((stream, _))) => {
                         let connection = connect(stream, tls.clone(), site.clone(), connections.watcher());
-                        tokio::spawn(async move { drop((connection.await, seat)) });
+                        tokio::spawn(async move {
+                            _ = connection.await;
+                            drop(permit);
+                        });
                     }
-                    // Out of descriptors or memory, which passes as others leave.
+                    // The server is out of descriptors or memory, which ends as other connections close.
                     Ok(Err(_)) => sleep(TICK).await,
                     Err(_) => {}
                 }
             }
             drop(listener);
-            _ = timeout(LAST_CALL, connections.shutdown()).await;
+            _ = timeout(SHUTDOWN_TIMEOUT, connections.shutdown()).await;
         });
     }
 }
@@ -122,24 +129,24 @@ fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     Ok(Arc::new(config.map_err(|error| bad(key, &format!("does not fit the certificate: {error}")))?).into())
 }
 
-/// A connection's failure concerns only its client, who sees it.
+/// Serves one connection. Its failure concerns only its client, who sees it.
 async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, site: Arc<Site>, watcher: Watcher) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    // hyper times a client that sends nothing. This has the kernel drop one that takes nothing.
+    // hyper times out a client that sends nothing. This option makes the kernel drop one that reads nothing.
     setsockopt(&stream, sockopt::TcpUserTimeout, &(site.idle_timeout.as_millis().min(i32::MAX as u128) as u32))?;
     match tls {
-        Some(tls) => converse(timeout(site.idle_timeout, tls.accept(stream)).await??, site, watcher).await,
-        None => converse(stream, site, watcher).await,
+        Some(tls) => serve_http(timeout(site.idle_timeout, tls.accept(stream)).await??, site, watcher).await,
+        None => serve_http(stream, site, watcher).await,
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     site: Arc<Site>,
     watcher: Watcher,
 ) -> io::Result<()> {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(site.idle_timeout).max_buf_size(LARGEST_HEAD);
+    http.timer(TokioTimer::new()).header_read_timeout(site.idle_timeout).max_buf_size(MAX_HEADER_SIZE);
     let service = service_fn(move |request| {
         let site = site.clone();
         async move { Ok::<_, Infallible>(site.answer(request).await) }

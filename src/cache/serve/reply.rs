@@ -1,4 +1,4 @@
-//! The server's replies, as HTTP wants them: a status with its headers, or a file with its ranges.
+//! The server's HTTP replies: a status with its headers, or a file with its ranges.
 
 use std::io;
 use std::path::Path;
@@ -24,7 +24,7 @@ fn with(mut response: Response, name: HeaderName, value: &'static str) -> Respon
     response
 }
 
-/// A reply that no proxy may keep.
+/// Makes a reply that no proxy may keep.
 pub fn fresh(status: StatusCode, media_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
     *response.status_mut() = status;
@@ -40,10 +40,10 @@ pub fn plain(status: StatusCode) -> Response {
     }
 }
 
-/// `lifetime` is its `Cache-Control`, unless it is a failure.
+/// Replies with a file. `lifetime` is the reply's `Cache-Control`, unless the reply is a failure.
 pub async fn file(path: &Path, mut request: Parts, lifetime: &'static str) -> io::Result<Response> {
     let mut response = open(path, request.clone()).await?;
-    if !is_due(&request, &response) {
+    if !has_right_status(&request, &response) {
         request.headers.remove(header::RANGE);
         response = open(path, request).await?;
     }
@@ -57,12 +57,13 @@ async fn open(path: &Path, request: Parts) -> io::Result<Response> {
     Ok(found.map_or_else(|| plain(StatusCode::NOT_FOUND), |response| response.map(BodyExt::boxed_unsync)))
 }
 
-/// Whether a 206 or a 416 is due, and not the whole file. `ServeFile` knows no `If-Range`, takes a `Range` with any
-/// method and unit, and refuses a suffix that is longer than the file.
-fn is_due(request: &Parts, response: &Response) -> bool {
+/// Returns false if the reply is a 206 or a 416 where the whole file should be sent. `ServeFile` ignores `If-Range`,
+/// accepts a `Range` with any method and unit, and refuses a suffix that is longer than the file.
+fn has_right_status(request: &Parts, response: &Response) -> bool {
     let range = request.headers.get(header::RANGE).map_or(&[][..], HeaderValue::as_bytes);
     // A date never matches, since a file may change twice in a second.
-    let (condition, tag) = (request.headers.get(header::IF_RANGE), response.headers().get(header::ETAG));
+    let condition = request.headers.get(header::IF_RANGE);
+    let tag = response.headers().get(header::ETAG);
     let applies =
         request.method == Method::GET && range.starts_with(b"bytes=") && (condition.is_none() || condition == tag);
     match response.status() {

@@ -1,4 +1,4 @@
-//! What the server does for each request. Only the paths that the format has are ever opened.
+//! Handles the server's requests. Only the paths that the format defines are ever opened.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -17,12 +17,12 @@ use tower_http::timeout::TimeoutBody;
 use super::access::Access;
 use super::reply::{self, Response, plain};
 use crate::cache::backend::{Backend, Directory};
-use crate::cache::format::{self, LARGEST_PACK, PACKS, ROOT};
+use crate::cache::format::{self, MAX_PACK_SIZE, PACKS, ROOT};
 use crate::cache::{Error, Result};
 use crate::limit;
 use crate::watch::Watch;
 
-/// How long a proxy may keep a pack. Not for ever, since a push may have mended it.
+/// A proxy may keep a pack for a day. It must not keep one for ever, since a push may repair it.
 const PACK_LIFETIME: &str = "max-age=86400";
 
 pub struct Site {
@@ -80,7 +80,7 @@ impl Site {
                 let lifetime = if key.starts_with(PACKS) { PACK_LIFETIME } else { reply::NO_STORE };
                 return Ok(reply::file(&self.root.join(key), head, lifetime).await?);
             }
-            // To carry these out as if they were plain would destroy what the client means to keep.
+            // Ignoring the condition of a write would destroy what the client means to keep.
             _ if conditions.iter().any(|name| head.headers.contains_key(name)) => StatusCode::NOT_IMPLEMENTED,
             Method::PUT if head.headers.contains_key(header::CONTENT_RANGE) => StatusCode::BAD_REQUEST,
             Method::PUT => self.receive(body, key).await?,
@@ -93,32 +93,35 @@ impl Site {
         Ok(plain(status))
     }
 
-    /// Work on disk has a watch of its own, so that a shutdown lets it end.
+    /// Runs blocking work. Callers give it a watch of its own, so that a shutdown lets it finish.
     async fn on_disk<T: Send + 'static>(
         self: &Arc<Self>,
         key: &str,
         work: impl FnOnce(&Self, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (site, key) = (self.clone(), key.to_owned());
+        let site = self.clone();
+        let key = key.to_owned();
         spawn_blocking(move || work(&site, &key)).await.map_err(io::Error::from)?
     }
 
-    /// Whoever can write in a shared directory could otherwise leave a symlink to the server's own files, or a pipe.
+    /// Returns whether a key names a regular file, or none, inside the cache. Anybody who can write in a shared directory
+    /// could leave a symlink to the server's own files there, or a pipe.
     fn is_inside(&self, key: &str) -> bool {
         let path = self.root.join(key);
         path.ancestors().find_map(|path| path.canonicalize().ok()).is_some_and(|real| real.starts_with(&self.root))
             && !path.metadata().is_ok_and(|metadata| !metadata.is_file())
     }
 
-    /// The file appears only once all of it has come.
+    /// Receives an upload. The file appears only when all of it has arrived.
     async fn receive(self: &Arc<Self>, body: Incoming, key: &str) -> Result<StatusCode> {
         let pack = key.strip_prefix(PACKS);
-        let most = if pack.is_some() { LARGEST_PACK.into() } else { limit::REPLY_SIZE.get() };
+        let most = if pack.is_some() { MAX_PACK_SIZE.into() } else { limit::REPLY_SIZE.get() };
         if body.size_hint().lower() > most {
             return Ok(StatusCode::PAYLOAD_TOO_LARGE);
         }
         let temporary = self.on_disk(key, |site, _| Ok(site.directory.temporary()?)).await?;
-        let (mut file, mut hasher) = (tokio::fs::File::from(temporary.as_file().try_clone()?), blake3::Hasher::new());
+        let mut file = tokio::fs::File::from(temporary.as_file().try_clone()?);
+        let mut hasher = blake3::Hasher::new();
         let mut body = pin!(TimeoutBody::new(self.idle_timeout, body));
         while let Some(frame) = body.frame().await {
             let Ok(frame) = frame else { return Ok(StatusCode::REQUEST_TIMEOUT) };

@@ -1,11 +1,11 @@
-//! Carrying out a collection, in an order that leaves a sound cache wherever it is stopped.
+//! Carries out a collection, in an order that leaves a sound cache wherever it is stopped.
 
 use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::inventory::{Held, Inventory};
+use super::inventory::{CachedObject, Inventory};
 use super::plan::{Plan, Policy};
 use crate::cache::audit::Audit;
 use crate::cache::backend::{Backend, Role};
@@ -17,27 +17,27 @@ use crate::watch::Watch;
 
 #[derive(Serialize)]
 pub struct Collected {
-    /// As `HASH-NAME`s.
+    /// The deleted objects are given as `HASH-NAME`s.
     pub objects: Vec<String>,
     pub records: usize,
     pub packs: usize,
     pub rewritten_packs: usize,
     pub freed: u64,
-    /// Of what is left.
+    /// This is the size of the files that are left.
     pub size: u64,
 }
 
 pub fn collect(url: &str, policy: Policy, dry_run: bool, watch: &Watch) -> Result<Collected> {
     let cache = &*super::open(url, if dry_run { Role::Reader } else { Role::Writer }, watch)?;
-    let run = |fence: Option<&GcGuard>| {
+    let run = |guard: Option<&GcGuard>| {
         let inventory = Inventory::take(cache, watch)?;
         let mut plan = Plan::new(&inventory, policy, format::millis(SystemTime::now()));
-        if let Some(fence) = fence {
-            fence.confirm(watch)?;
+        if let Some(guard) = guard {
+            guard.confirm(watch)?;
             // Deleting comes first, because it makes the room that rewriting needs.
-            super::delete_objects(fence, plan.dropped.iter().copied())?;
-            super::delete(fence, &Vec::from_iter(plan.files.iter().map(|file| &file.key)))?;
-            Rewrite { cache, fence, inventory: &inventory, audit: Audit::default(), watch }.run(&mut plan)?;
+            super::delete_objects(guard, plan.dropped.iter().copied())?;
+            super::delete(guard, &Vec::from_iter(plan.files.iter().map(|file| &file.key)))?;
+            Rewrite { cache, guard, inventory: &inventory, audit: Audit::default(), watch }.run(&mut plan)?;
         }
         let count = |dir| plan.files.iter().filter(|file| file.key.starts_with(dir)).count();
         Ok(Collected {
@@ -49,13 +49,13 @@ pub fn collect(url: &str, policy: Policy, dry_run: bool, watch: &Watch) -> Resul
             size: inventory.size().saturating_sub(plan.freed),
         })
     };
-    if dry_run { run(None) } else { GcLock::while_held(cache, watch, |fence| run(Some(fence))) }
+    if dry_run { run(None) } else { GcLock::while_held(cache, watch, |guard| run(Some(guard))) }
 }
 
 /// Moves live chunks to new packs, then points the manifests there, and only then deletes the old packs.
 struct Rewrite<'a> {
     cache: &'a dyn Backend,
-    fence: &'a GcGuard<'a>,
+    guard: &'a GcGuard<'a>,
     inventory: &'a Inventory,
     audit: Audit,
     watch: &'a Watch,
@@ -63,7 +63,7 @@ struct Rewrite<'a> {
 
 impl Rewrite<'_> {
     fn run(&self, plan: &mut Plan) -> Result<()> {
-        let Self { cache, fence, watch, .. } = *self;
+        let Self { cache, guard, watch, .. } = *self;
         let objects = self.movable(plan)?;
         let mut chunks: Vec<_> = plan.live.iter().filter(|it| plan.rewritten.contains(&it.1.pack)).copied().collect();
         chunks.sort_unstable_by_key(|(_, frame)| *frame);
@@ -82,16 +82,19 @@ impl Rewrite<'_> {
                     *frame = *new;
                 }
             }
-            fence.check()?;
+            guard.check()?;
             cache.write(&object.manifest.key, format::seal(&manifest)?, watch)?;
             Ok(manifest.packs())
         })?;
-        still_named.iter().flatten().for_each(|pack| _ = plan.rewritten.remove(pack));
-        super::delete(fence, &Vec::from_iter(plan.rewritten.iter().map(Pack::key)))
+        for pack in still_named.iter().flatten() {
+            plan.rewritten.remove(pack);
+        }
+        super::delete(guard, &Vec::from_iter(plan.rewritten.iter().map(Pack::key)))
     }
 
-    /// The objects whose manifests change. Writing one vouches for all its packs, so a damaged object is left alone.
-    fn movable<'p>(&self, plan: &mut Plan<'p>) -> Result<Vec<&'p Held>> {
+    /// Returns the objects whose manifests change. A new manifest asserts that all its packs are sound, so a damaged
+    /// object is left alone.
+    fn movable<'p>(&self, plan: &mut Plan<'p>) -> Result<Vec<&'p CachedObject>> {
         let mut objects: Vec<_> = plan.kept.iter().map(|object| (*object, self.inventory.packs_of(object))).collect();
         objects.retain(|(_, packs)| packs.iter().any(|pack| plan.rewritten.contains(pack)));
         let named = objects.iter().flat_map(|(it, packs)| packs.iter().map(|pack| (*pack, it.manifest.modified)));
@@ -100,14 +103,16 @@ impl Rewrite<'_> {
             let is_sound = packs.iter().all(|pack| sound.contains(pack));
             if !is_sound {
                 self.watch.warn(format!("`{}` lies in a damaged pack, and is left as it is", object.title()));
-                packs.iter().for_each(|pack| _ = plan.rewritten.remove(pack));
+                for pack in packs {
+                    plan.rewritten.remove(pack);
+                }
             }
             is_sound
         });
         Ok(objects.into_iter().map(|(object, _)| object).collect())
     }
 
-    /// Frames are checked, and copied as they are.
+    /// Checks the chunks' frames, and copies them to new packs without compressing them again.
     fn copy(&self, chunks: &[Placed]) -> Result<Vec<Placed>> {
         let Self { cache, watch, .. } = *self;
         watch.begin(0, format::total_size(chunks));

@@ -1,4 +1,4 @@
-//! All that a cache holds, in a form that stays small: a chunk that many objects share is noted once.
+//! A compact index of a whole cache, in which a chunk that many objects share appears once.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::thread;
@@ -13,20 +13,20 @@ use crate::tree::Hash;
 use crate::watch::Watch;
 
 /// An object, as its manifest describes it.
-pub struct Held {
+pub struct CachedObject {
     pub hash: Hash,
     pub name: String,
     pub references: Vec<Hash>,
     pub pushed: u64,
     pub size: u64,
     pub manifest: ListedFile,
-    /// Positions in [`Inventory::chunks`], each once.
+    /// These are distinct positions in [`Inventory::chunks`].
     pub chunks: Vec<u32>,
     pub announcements: Vec<String>,
 }
 
-impl Held {
-    /// `HASH-NAME`
+impl CachedObject {
+    /// Returns the object's `HASH-NAME`.
     pub fn title(&self) -> String {
         format!("{}-{}", self.hash.short(), self.name)
     }
@@ -35,18 +35,19 @@ impl Held {
 #[derive(Default)]
 pub struct Inventory {
     pub files: Vec<ListedFile>,
-    pub objects: HashMap<Hash, Held>,
+    pub objects: HashMap<Hash, CachedObject>,
     pub chunks: Vec<Placed>,
-    /// The manifests that cannot be decoded, each with the reason.
+    /// These are the manifests that cannot be decoded, each with the reason.
     pub damaged: Vec<(String, String)>,
 }
 
 impl Inventory {
-    /// Fails rather than pass over a manifest that may be sound, since its packs would look unused.
+    /// Reads all manifests. It fails rather than skip one that may be sound, since that one's packs would look unused.
     pub fn take(cache: &dyn Backend, watch: &Watch) -> Result<Self> {
         watch.say("reading the manifests");
         let files = cache.list(watch)?;
-        let (mut inventory, mut positions) = (Self::default(), HashMap::new());
+        let mut inventory = Self::default();
+        let mut positions = HashMap::new();
         cache.take_refusal();
         thread::scope(|scope| {
             let manifests = files.iter().filter(|file| file.key.starts_with(OBJECTS));
@@ -67,7 +68,7 @@ impl Inventory {
                         inventory.chunks.len() as u32 - 1
                     })
                 }));
-                let object = Held {
+                let object = CachedObject {
                     hash: manifest.hash(),
                     pushed: manifest.pushed,
                     size: format::total_size(&manifest.contents),
@@ -93,15 +94,17 @@ impl Inventory {
         self.files.iter().map(|file| file.size).sum()
     }
 
-    pub fn packs_of(&self, object: &Held) -> Vec<Pack> {
+    pub fn packs_of(&self, object: &CachedObject) -> Vec<Pack> {
         format::distinct(object.chunks.iter().map(|&chunk| self.chunks[chunk as usize].1.pack))
     }
 }
 
-/// How many bytes of each pack the chunks take.
+/// Returns how many bytes of each pack the chunks take.
 pub fn bytes_in_use<'a>(chunks: impl Iterator<Item = &'a Placed>) -> BTreeMap<Pack, u64> {
     let mut used = BTreeMap::new();
-    chunks.for_each(|(_, frame)| *used.entry(frame.pack).or_default() += u64::from(frame.length));
+    for (_, frame) in chunks {
+        *used.entry(frame.pack).or_default() += u64::from(frame.length);
+    }
     used
 }
 
@@ -110,16 +113,16 @@ pub struct Info {
     pub objects: usize,
     pub records: usize,
     pub packs: usize,
-    /// Of all the cache's files.
+    /// This is the size of all the cache's files.
     pub size: u64,
-    /// Of all the objects' contents, before sharing and compression.
+    /// This is the size of all the objects' contents, before sharing and compression.
     pub unpacked_size: u64,
-    /// The bytes in packs that no object uses.
+    /// This counts the bytes in packs that no object uses.
     pub unused_size: u64,
-    /// In seconds since 1970.
+    /// The times of pushes are in seconds since 1970.
     pub oldest_push: Option<u64>,
     pub latest_push: Option<u64>,
-    /// The keys that have a record here, by their own account.
+    /// These keys have a record here. Their names come from the cache, and are not verified.
     pub signers: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Looking after a cache as a whole. Unlike reading and pushing, this needs a list of its files.
+//! Maintenance of a whole cache. Unlike reading and pushing, this needs a list of its files.
 
 mod collect;
 mod inventory;
@@ -28,13 +28,13 @@ fn open(url: &str, role: Role, watch: &Watch) -> Result<Box<dyn Backend>> {
     Ok(cache)
 }
 
-fn delete(fence: &GcGuard, keys: &[impl AsRef<str> + Sync]) -> Result<()> {
-    each(REQUESTS, keys, |key| fence.delete(key.as_ref())).map(drop)
+fn delete(guard: &GcGuard, keys: &[impl AsRef<str> + Sync]) -> Result<()> {
+    each(REQUESTS, keys, |key| guard.delete(key.as_ref())).map(drop)
 }
 
-/// An object goes before its references, so that no closure is ever left with a hole.
-fn delete_objects<'a>(fence: &GcGuard, objects: impl Iterator<Item = &'a inventory::Held>) -> Result<()> {
+/// Deletes each object before its references, so that no closure is ever incomplete.
+fn delete_objects<'a>(guard: &GcGuard, objects: impl Iterator<Item = &'a inventory::CachedObject>) -> Result<()> {
     let layers = format::layers(&objects.map(|object| (object.hash, object.references.as_slice())).collect());
     let keys = |layer: &[Hash]| Vec::from_iter(layer.iter().map(|hash| format::object_key(&hash.leading())));
-    layers.iter().rev().try_for_each(|layer| delete(fence, &keys(layer)))
+    layers.iter().rev().try_for_each(|layer| delete(guard, &keys(layer)))
 }

@@ -1,11 +1,11 @@
-//! Reading all of a cache as a reader would, and removing what is of no use to one.
+//! Reads a whole cache as a reader would, and removes the files that a reader cannot use.
 
 use std::collections::{BTreeMap, HashSet};
 
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::inventory::{Held, Inventory};
+use super::inventory::{CachedObject, Inventory};
 use crate::cache::backend::{Backend, Role};
 use crate::cache::cut::Run;
 use crate::cache::format::{self, OBJECTS, PACKS, Placed, RECORDS};
@@ -17,16 +17,16 @@ use crate::cache::{Error, Result, pack};
 use crate::tree::Hash;
 use crate::watch::Watch;
 
-/// How many objects are read at once.
+/// This many objects are read at once.
 const OBJECTS_AT_ONCE: usize = 2;
 
 #[derive(Default, Serialize)]
 pub struct Verified {
     pub objects: usize,
     pub records: usize,
-    /// What is wrong with each file, by its path in the cache.
+    /// This maps the path of each damaged file to its fault.
     pub damaged: BTreeMap<String, String>,
-    /// The `HASH-NAME`s that cannot be pulled for that.
+    /// These `HASH-NAME`s cannot be pulled because of the damage.
     pub lost: Vec<String>,
 }
 
@@ -42,15 +42,15 @@ pub fn verify(url: &str, repair: bool, watch: &Watch) -> Result<Verified> {
         GcLock::when_free(cache, watch)?;
         return Ok(verifier.pass(&Inventory::take(cache, watch)?)?.0);
     }
-    GcLock::while_held(cache, watch, |fence| {
+    GcLock::while_held(cache, watch, |guard| {
         let inventory = Inventory::take(cache, watch)?;
         let (verified, lost) = verifier.pass(&inventory)?;
-        fence.confirm(watch)?;
-        super::delete_objects(fence, lost.iter().map(|hash| &inventory.objects[hash]))?;
+        guard.confirm(watch)?;
+        super::delete_objects(guard, lost.iter().map(|hash| &inventory.objects[hash]))?;
         // A damaged pack stays while it serves an object whose own chunks in it are sound.
         let spared = inventory.objects.values().filter(|object| !lost.contains(&object.hash));
         let in_use: HashSet<_> = spared.flat_map(|object| inventory.packs_of(object)).map(|pack| pack.key()).collect();
-        super::delete(fence, &Vec::from_iter(verified.damaged.keys().filter(|key| !in_use.contains(*key))))?;
+        super::delete(guard, &Vec::from_iter(verified.damaged.keys().filter(|key| !in_use.contains(*key))))?;
         Ok(verified)
     })
 }
@@ -58,11 +58,11 @@ pub fn verify(url: &str, repair: bool, watch: &Watch) -> Result<Verified> {
 struct Verifier<'a> {
     cache: &'a dyn Backend,
     watch: &'a Watch,
-    /// A hash for each run of files and chunks that was read, so that objects which share it do not read it again.
+    /// This has a hash for each run of files and chunks that was read, so that objects which share it do not read it again.
     sound: Mutex<HashSet<Hash>>,
 }
 
-/// A damaged file's path and fault. Any other error says nothing of the file, and ends the pass.
+/// Returns a damaged file's path and fault. Any other error says nothing about the file, and ends the pass.
 fn fault(outcome: Result<()>) -> Result<Option<(String, String)>> {
     match outcome {
         Err(Error::Damaged { key, why }) => Ok(Some((key, why))),
@@ -76,7 +76,7 @@ fn blame_a_listed_pack(inventory: &Inventory, faults: &[Option<(String, String)>
 }
 
 impl Verifier<'_> {
-    /// Gives the objects that cannot be pulled too.
+    /// Verifies the cache once. Also returns the objects that cannot be pulled.
     fn pass(&self, inventory: &Inventory) -> Result<(Verified, HashSet<Hash>)> {
         let Self { cache, watch, .. } = *self;
         let records: Vec<_> = inventory.under(RECORDS).collect();
@@ -109,7 +109,7 @@ impl Verifier<'_> {
         Ok((verified, lost))
     }
 
-    fn object(&self, object: &Held, inventory: &Inventory) -> Result<()> {
+    fn object(&self, object: &CachedObject, inventory: &Inventory) -> Result<()> {
         let Self { cache, watch, .. } = *self;
         let key = &object.manifest.key;
         if let Some(absent) = object.references.iter().find(|reference| !inventory.objects.contains_key(reference)) {
@@ -131,7 +131,7 @@ impl Verifier<'_> {
             for run in &runs {
                 for (path, file) in &files[run.files.clone()] {
                     let mut hasher = blake3::Hasher::new();
-                    joined.lend(file.size, |bytes| Ok(hasher.update_reader(bytes).map(drop)?))?;
+                    joined.read_next(file.size, |bytes| Ok(hasher.update_reader(bytes).map(drop)?))?;
                     if file.hash != hasher.finalize().into() {
                         return Err(Error::wrong_bytes(key, path));
                     }

@@ -1,4 +1,4 @@
-//! `[build]` and `[template]`: a script with its inputs, variables and defaults.
+//! Reads `[build]` and `[template]`: a script with its inputs, variables and defaults.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -32,10 +32,10 @@ const KEYS: &[&str] = &[
     "scratch",
 ];
 
-/// What the sandbox itself sets.
+/// The sandbox sets these variables itself.
 const RESERVED: &[&str] = &["out", "prefix", "destdir", "jobs"];
 
-/// A build or a template as written. Names are whole, so a template may be used from another scope.
+/// A build or a template as written. Its names are fully qualified, so a template may be used from another scope.
 pub struct Draft {
     head: Head,
     template: Option<Text>,
@@ -88,7 +88,7 @@ impl Draft {
         })
     }
 
-    /// Own keys win, and the tables of variables merge.
+    /// Applies a template. This draft's own keys win, and the tables of variables are merged.
     fn inherit(&mut self, template: &Self) {
         fn default<T: Clone>(own: &mut Option<T>, template: &Option<T>) {
             if own.is_none() {
@@ -149,7 +149,7 @@ pub fn check_variable(key: &Text) -> Result<()> {
     Ok(())
 }
 
-/// `./path` and `NAME:sub/path` become derivations of their own.
+/// Returns the name of an input's derivation. `./path` and `NAME:sub/path` become derivations of their own.
 fn input(catalog: &mut Catalog, scope: &Scope, build: &Head, key: &Text, value: Value) -> Result<Text> {
     let text = value.text()?;
     let at = text.at.clone();
@@ -173,7 +173,7 @@ fn prefix(text: &Text) -> Result<String> {
     }
 }
 
-/// Builds wait here until every file is read, since their templates and parameters may be in any of them.
+/// Builds are kept here until every file is read, since their templates and parameters may be in any file.
 #[derive(Default)]
 pub struct Drafts {
     templates: BTreeMap<String, Draft>,
@@ -187,10 +187,13 @@ impl Drafts {
 
     pub fn add_template(&mut self, template: Draft) -> Result<()> {
         let Head { name, at, .. } = template.head.clone();
-        self.templates.insert(name.clone(), template).map_or(Ok(()), |first| Err(twice(&name, &first.head.at, &at)))
+        match self.templates.insert(name.clone(), template) {
+            Some(first) => Err(twice(&name, &first.head.at, &at)),
+            None => Ok(()),
+        }
     }
 
-    /// `pin_of` gives the value for an entry of `pins`.
+    /// Completes the builds and adds them to the catalog. `pin_of` gives the value for an entry of `pins`.
     pub fn finish(
         mut self,
         catalog: &mut Catalog,
@@ -212,7 +215,7 @@ impl Drafts {
         Ok(())
     }
 
-    /// Each template with what it inherits, found once however long the chains are.
+    /// Returns each template with what it inherits. Each is resolved once, however long the chains are.
     fn complete_templates(&mut self) -> Result<HashMap<String, Draft>> {
         let mut done = HashMap::<String, Draft>::new();
         while let Some((_, first)) = self.templates.pop_first() {

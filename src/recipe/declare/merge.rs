@@ -1,4 +1,4 @@
-//! `[merge]`: closures as one tree.
+//! Reads `[merge]`, which makes one tree of several closures.
 
 use std::collections::BTreeSet;
 

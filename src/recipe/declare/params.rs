@@ -1,4 +1,4 @@
-//! `[params]`, and their change by `--set`.
+//! Reads `[params]`, and applies `--set` to them.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ struct Param {
     at: At,
 }
 
-/// By whole name: an import's are `NAME/KEY`.
+/// The parameters by their full names. An import's are called `NAME/KEY`.
 #[derive(Default)]
 pub struct Params(BTreeMap<String, Param>);
 
@@ -25,7 +25,10 @@ impl Params {
         check_variable(&name)?;
         let Text { text, at } = scope.qualify(name);
         let param = Param { is_list: value.is_list(), value: value.variable()?, at: at.clone() };
-        self.0.insert(text.clone(), param).map_or(Ok(()), |first| Err(twice(&text, &first.at, &at)))
+        match self.0.insert(text.clone(), param) {
+            Some(first) => Err(twice(&text, &first.at, &at)),
+            None => Ok(()),
+        }
     }
 
     /// Changes the parameter in the recipes and in every import that has it.
@@ -41,7 +44,7 @@ impl Params {
         Ok(())
     }
 
-    /// The variable's name and its value. A recipe's own parameter wins over that of an import.
+    /// Returns the variable's name and its value. A recipe's own parameter wins over that of an import.
     pub fn get(&self, name: &Text) -> Result<(Text, String)> {
         let full = name.text.as_str();
         let variable = full.rsplit('/').next().unwrap_or(full);

@@ -1,4 +1,4 @@
-//! What names and paths in one recipe file are relative to, and the keys that every table may have.
+//! The scope of the names and paths in one recipe file, and the keys that every table may have.
 
 use crate::derivation::{About, Role};
 use crate::recipe::Result;
@@ -11,16 +11,16 @@ use crate::tree::TreePath;
 pub const ABOUT: &[&str] = &["description", "license", "version", "homepage"];
 
 pub struct Scope {
-    /// `NAME/` for each import that leads here.
+    /// The prefix has a `NAME/` for each import that leads to this file.
     pub prefix: String,
     pub dir: Place,
 }
 
-/// Where a file or tree is taken from.
+/// The origin of a file or tree.
 pub enum Reference {
-    /// `./path`
+    /// This is written `./path`.
     Files(Place),
-    /// `NAME` or `NAME:sub/path`
+    /// This is written `NAME` or `NAME:sub/path`.
     Within(Text, TreePath),
 }
 

@@ -19,7 +19,7 @@ pub struct Document {
 }
 
 impl Document {
-    /// Drops a byte-order mark and the CR of each CRLF, so that the editor which saved a script is in no id.
+    /// Reads a document without its byte-order mark and the CR of each CRLF, so that no id depends on the editor.
     pub fn read(place: &Place) -> Result<Arc<Self>> {
         let bytes = place.read().map_err(|cause| Error::Read { file: place.to_string(), cause })?;
         let text = str::from_utf8(&bytes).map_err(|error| {
@@ -34,7 +34,7 @@ impl Document {
         Arc::new(Self { place: place.clone(), shown: place.to_string(), line_starts: line_starts.collect(), text })
     }
 
-    /// A file that can be pointed at, though not into.
+    /// Makes a document with no text, so that an error can name the file but no line of it.
     pub fn unread(place: &Place) -> Arc<Self> {
         Self::new(place, String::new())
     }
@@ -43,12 +43,12 @@ impl Document {
         At { document: self.clone(), position: Position::Span(span) }
     }
 
-    /// A manifest's entry, such as `downloads.zlib`.
+    /// Returns the position of a manifest's entry, such as `downloads.zlib`.
     pub fn entry(self: &Arc<Self>, entry: impl Into<Arc<str>>) -> At {
         At { document: self.clone(), position: Position::Entry(entry.into()) }
     }
 
-    /// Both count from one, and the column is in bytes.
+    /// Returns the position of a line and a column. Both count from one, and the column is in bytes.
     pub fn at_line(self: &Arc<Self>, line: usize, column: usize) -> At {
         let start = self.line_starts.get(line.saturating_sub(1)).map_or(self.text.len(), |start| *start);
         self.at(start + column.saturating_sub(1)..start + column)
@@ -80,7 +80,7 @@ impl At {
         Error::new(format!("{message}\n{}", self.snippet()))
     }
 
-    /// The `-->` line, and under it the line of the document with the span marked.
+    /// Renders the `-->` line, and under it the line of the document with the span marked.
     pub fn snippet(&self) -> String {
         let Position::Span(span) = &self.position else { return format!("  --> {self}") };
         let Document { text, shown, line_starts, .. } = &*self.document;
@@ -96,7 +96,7 @@ impl At {
     }
 }
 
-/// Stars out each URL's user and password, byte for byte, so that positions in the line still hold.
+/// Replaces each byte of a URL's user and password with `*`, so that positions in the line stay valid.
 fn without_passwords(line: &str) -> String {
     let mut shown = line.to_owned();
     for (start, _) in line.match_indices("://") {
@@ -126,12 +126,12 @@ pub struct Text {
 }
 
 impl Text {
-    /// Other words for the same spot.
+    /// Returns another text with the same position.
     pub fn with(&self, text: impl Into<String>) -> Self {
         Self { text: text.into(), at: self.at.clone() }
     }
 
-    /// Runs a parser, and blames this spot for its error.
+    /// Runs a parser, and reports its error at this position.
     pub fn parse<T, E: fmt::Display>(&self, parser: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
         parser(&self.text).map_err(|error| self.at.error(error))
     }

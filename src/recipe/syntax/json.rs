@@ -11,7 +11,8 @@ use crate::recipe::{Error, Result};
 
 /// Parses into the form that does not depend on how the file was saved: keys sorted, strings trimmed, hashes in lower case.
 pub fn parse(document: &Arc<Document>) -> Result<Value> {
-    let (mut reader, mut entry) = (serde_json::Deserializer::from_str(&document.text), String::new());
+    let mut reader = serde_json::Deserializer::from_str(&document.text);
+    let mut entry = String::new();
     let parsed = Canonical(&mut entry).deserialize(&mut reader).and_then(|value| reader.end().map(|()| value));
     parsed.map_err(|error| {
         let at = document.at_line(error.line(), error.column());
@@ -27,7 +28,7 @@ pub fn parse(document: &Arc<Document>) -> Result<Value> {
     })
 }
 
-/// Holds the path of the entry being read, which after an error is the one at fault.
+/// A visitor that holds the path of the entry being read. After an error, that is the entry at fault.
 struct Canonical<'a>(&'a mut String);
 
 impl Canonical<'_> {
@@ -83,11 +84,17 @@ impl<'de> Visitor<'de> for Canonical<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
-        let next = |index| self.below(format_args!("[{index}]"), |item| items.next_element_seed(item)).transpose();
-        (0_usize..).map_while(next).collect()
+        let mut values = Vec::new();
+        loop {
+            let index = values.len();
+            match self.below(format_args!("[{index}]"), |item| items.next_element_seed(item))? {
+                Some(value) => values.push(value),
+                None => return Ok(Value::Array(values)),
+            }
+        }
     }
 
-    /// With a key given twice, the order of keys would decide which pin holds.
+    /// Refuses a key that is given twice, since the order of the keys would then decide which pin holds.
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Value, A::Error> {
         let mut map = serde_json::Map::new();
         while let Some(key) = entries.next_key::<String>()? {
@@ -128,7 +135,7 @@ impl<'a> Json<'a> {
         self.value.as_object().ok_or_else(|| self.expected("an object"))
     }
 
-    /// A `null` counts as absent.
+    /// Returns the value under `key`. A `null` counts as absent.
     pub fn get(&self, key: &str) -> Result<Option<Self>> {
         Ok(self.object()?.get(key).filter(|value| !value.is_null()).map(|value| self.below(format!(".{key}"), value)))
     }
@@ -143,21 +150,24 @@ impl<'a> Json<'a> {
     }
 
     pub fn get_text(&self, key: &str) -> Result<Option<Text>> {
-        self.get(key)?.map(|value| value.text()).transpose()
+        match self.get(key)? {
+            Some(value) => value.text().map(Some),
+            None => Ok(None),
+        }
     }
 
     pub fn is_one(&self) -> bool {
         *self.value == 1.0 || *self.value == "1"
     }
 
-    /// The entries of the object under `key`, if there is one, in the order of their keys.
+    /// Returns the entries of the object under `key`, if there is one, in the order of their keys.
     pub fn entries(&self, key: &str) -> Result<Vec<(Text, Self)>> {
         let Some(object) = self.get(key)? else { return Ok(Vec::new()) };
         let entries = object.object()?.iter().map(|(key, value)| (key, object.below(format!(".{key}"), value)));
         Ok(entries.map(|(key, value)| (Text { text: key.clone(), at: value.at() }, value)).collect())
     }
 
-    /// The items of the list under `key`, if there is one.
+    /// Returns the items of the list under `key`, if there is one.
     pub fn items(&self, key: &str) -> Result<Vec<Self>> {
         let Some(list) = self.get(key)? else { return Ok(Vec::new()) };
         let items = list.value.as_array().ok_or_else(|| list.expected("a list"))?;

@@ -43,7 +43,7 @@ impl<'a> Value<'a> {
         self.value.is_bool()
     }
 
-    /// A string exactly as written: a script, or a variable's value.
+    /// Reads a string exactly as written, such as a script or a variable's value.
     pub fn verbatim(self) -> Result<Text> {
         match self.value {
             DeValue::String(text) if text.contains('\0') => Err(self.at.error("a string cannot hold a NUL")),
@@ -52,13 +52,13 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A string without the spaces that came along when it was pasted.
+    /// Reads a string, without the leading and trailing spaces that pasting may have added.
     pub fn text(self) -> Result<Text> {
         let text = self.verbatim()?;
         Ok(if text.text.trim() == text.text { text } else { text.with(text.text.trim()) })
     }
 
-    /// A list of strings, or one string for a list of one.
+    /// Reads a list of strings. A single string counts as a list of one.
     pub fn texts(self) -> Result<Vec<Text>> {
         match self.value {
             DeValue::Array(items) => items.into_iter().map(|item| Self::new(item, &self.at).text()).collect(),
@@ -67,7 +67,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A value as a script sees it, with a list's items joined by spaces.
+    /// Reads a value as a script sees it, with a list's items joined by spaces.
     pub fn variable(self) -> Result<String> {
         match self.value {
             DeValue::String(_) => Ok(self.verbatim()?.text),
@@ -102,12 +102,12 @@ impl<'a> Value<'a> {
         chosen.map(|(_, value)| *value).ok_or_else(unknown)
     }
 
-    /// One key of another program's table, whose other keys are not ours to check.
+    /// Reads one key of another program's table, and does not check its other keys.
     pub fn field(self, key: &str) -> Result<Option<Self>> {
         Ok(self.entries()?.find(|(name, _)| name.text == key).map(|(_, value)| value))
     }
 
-    /// A table whose keys are the user's own names.
+    /// Reads a table whose keys are the user's own names.
     pub fn entries(self) -> Result<impl Iterator<Item = (Text, Value<'a>)>> {
         let DeValue::Table(entries) = self.value else { return Err(self.expected("a table")) };
         Ok(entries.into_iter().map(move |(key, value)| {
@@ -116,7 +116,7 @@ impl<'a> Value<'a> {
         }))
     }
 
-    /// A table with only these keys. They are checked first, so that a misspelt key is not reported as a missing one.
+    /// Reads a table that may have only these keys. They are checked first, so a misspelt key is not reported as missing.
     pub fn table(self, what: &str, keys: &[&[&str]]) -> Result<Table<'a>> {
         let DeValue::Table(entries) = self.value else { return Err(self.expected("a table")) };
         let known = || keys.iter().flat_map(|keys| keys.iter().copied());
@@ -136,7 +136,10 @@ impl<'a> Table<'a> {
 
     /// Takes `key` out and reads it as `read` says.
     pub fn take<T>(&mut self, key: &str, read: impl FnOnce(Value<'a>) -> Result<T>) -> Result<Option<T>> {
-        self.entries.remove(key).map(|value| read(Value::new(value, &self.at))).transpose()
+        match self.entries.remove(key) {
+            Some(value) => read(Value::new(value, &self.at)).map(Some),
+            None => Ok(None),
+        }
     }
 
     pub fn need<T>(&mut self, key: &str, read: impl FnOnce(Value<'a>) -> Result<T>) -> Result<T> {
@@ -151,7 +154,7 @@ impl<'a> Table<'a> {
         Ok(self.take(key, Value::texts)?.unwrap_or_default())
     }
 
-    /// Refuses a key that nothing took, because it means nothing beside `chosen`.
+    /// Refuses any key that was not taken, because it has no meaning beside `chosen`.
     pub fn finish(self, chosen: &str) -> Result<()> {
         let Some(key) = self.entries.keys().next() else { return Ok(()) };
         let at = self.at.document.at(key.span());

@@ -1,4 +1,4 @@
-//! From an `s3://` URL to a bucket. Credentials come from variables and files, never from a metadata service.
+//! Resolves an `s3://` URL to a bucket. Credentials come from variables and files, never from a metadata service.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use crate::cache::{Error, Result};
 
 const OPTIONS: [&str; 4] = ["endpoint", "region", "style", "profile"];
 
-/// `s3://BUCKET/PREFIX?OPTION=VALUE&…`
+/// A parsed `s3://BUCKET/PREFIX?OPTION=VALUE&…`.
 pub struct Address {
     bucket: String,
     prefix: String,
@@ -77,7 +77,7 @@ fn credentials(get: impl Fn(&str) -> Option<String>) -> Result<Option<Credential
     }
 }
 
-/// A profile's keys in AWS's two files.
+/// Reads a profile's keys from AWS's two files.
 fn profile(name: Option<String>, variable: impl Fn(&str) -> Option<String>) -> Result<BTreeMap<String, String>> {
     let wanted = name.as_deref().unwrap_or("default");
     let mut keys = BTreeMap::new();
@@ -102,7 +102,7 @@ mod tests {
     use super::*;
     use crate::http::Method;
 
-    /// The URL that would be asked for. Nothing is sent.
+    /// Returns the URL that would be requested. Nothing is sent.
     fn url(cache: &str, variables: &[(&str, &str)]) -> String {
         let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).into());
         let bucket = Address::parse(&cache.parse().unwrap()).unwrap().resolve(variable);
@@ -130,7 +130,9 @@ mod tests {
         fs_err::write(home.path().join(".aws/credentials"), keys).unwrap();
         fs_err::write(home.path().join(".aws/config"), "[profile ci]\nregion=eu-north-1\ns3 =\n  x = y\n").unwrap();
         let home = ("HOME", home.path().to_str().unwrap());
-        let (ci, id, secret) = (("AWS_PROFILE", "ci"), ("AWS_ACCESS_KEY_ID", "SET"), ("AWS_SECRET_ACCESS_KEY", "s"));
+        let ci = ("AWS_PROFILE", "ci");
+        let id = ("AWS_ACCESS_KEY_ID", "SET");
+        let secret = ("AWS_SECRET_ACCESS_KEY", "s");
 
         let filed = url("s3://team", &[home, ci]);
         assert!(["Credential=FILED", "eu-north-1", "Security-Token=t%3D"].iter().all(|part| filed.contains(part)));

@@ -16,20 +16,22 @@ use crate::cache::{Error, Result, format};
 use crate::http::{Method, Request};
 use crate::limit;
 
-/// Long enough for a request's retries, and for clocks that differ.
+/// A signed URL is valid for long enough to cover a request's retries, and clocks that differ.
 const VALIDITY: Duration = Duration::from_secs(3600);
 
 pub struct Bucket {
     bucket: rusty_s3::Bucket,
-    /// Empty, or ending in a slash.
+    /// The prefix is empty or ends in a slash.
     prefix: String,
-    /// A public bucket needs none.
+    /// A public bucket needs no credentials.
     credentials: Option<Credentials>,
 }
 
 impl Bucket {
     fn url(&self, method: &Method, key: &str) -> Url {
-        let (bucket, credentials, key) = (&self.bucket, self.credentials.as_ref(), format!("{}{key}", self.prefix));
+        let bucket = &self.bucket;
+        let credentials = self.credentials.as_ref();
+        let key = format!("{}{key}", self.prefix);
         match *method {
             Method::HEAD => bucket.head_object(credentials, &key).sign(VALIDITY),
             Method::PUT => bucket.put_object(credentials, &key).sign(VALIDITY),
@@ -38,19 +40,24 @@ impl Bucket {
         }
     }
 
-    /// S3 refuses an `Authorization`, such as `.netrc` would add, beside a presigned URL.
+    /// Makes a presigned request. S3 refuses one that also has an `Authorization` header, such as `.netrc` would add.
     pub fn request(&self, method: Method, key: &str) -> Request {
         let url = self.url(&method, key);
         Request::new(method, url).authorization(None)
     }
 
-    /// Follows the pages to the end. One may be empty and still not be the last.
+    /// Lists the cache's files, page by page. A page may be empty and still not be the last.
     pub fn list(&self, get: impl Fn(Request) -> Result<Vec<u8>>) -> Result<Vec<ListedFile>> {
-        let (mut entries, mut token, mut seen, mut received) = (Vec::new(), None::<String>, HashSet::new(), 0);
+        let mut entries = Vec::new();
+        let mut token = None::<String>;
+        let mut seen = HashSet::new();
+        let mut received = 0;
         loop {
             let mut action = self.bucket.list_objects_v2(self.credentials.as_ref());
             action.with_prefix(format!("{}{}", self.prefix, format::ROOT));
-            token.into_iter().for_each(|token| action.with_continuation_token(token));
+            if let Some(token) = token {
+                action.with_continuation_token(token);
+            }
             let page = get(Request::get(action.sign(VALIDITY)).authorization(None))?;
             received += page.len() as u64;
             limit::LISTING_SIZE.check(received)?;
@@ -75,7 +82,7 @@ impl Bucket {
     }
 }
 
-/// The code in an S3 error, and the bucket's region if the reply names it, as a message's tail.
+/// Returns the end of a message: the code in an S3 error, and the bucket's region if the reply names it.
 pub fn explain(body: &[u8], region: Option<&str>) -> String {
     let body = String::from_utf8_lossy(body);
     let code =
@@ -88,12 +95,12 @@ fn has_code(error: &Error, codes: &[&str]) -> bool {
     matches!(error, Error::Status { detail, .. } if codes.iter().any(|code| detail.contains(&format!("({code})"))))
 }
 
-/// Whether a 404 or a 403 is about the bucket or about who asks. `AccessDenied` may only mean that a key is absent.
-pub fn is_beyond_the_key(error: &Error) -> bool {
+/// Returns whether a 404 or a 403 is about the bucket or the caller. `AccessDenied` may only mean that a key is absent.
+pub fn is_about_bucket_or_caller(error: &Error) -> bool {
     has_code(error, &["NoSuchBucket", "InvalidAccessKeyId", "SignatureDoesNotMatch", "RequestTimeTooSkewed"])
 }
 
-/// Whether an upload may well succeed if it is sent again, though its status was 400 or 409.
+/// Returns whether an upload may succeed if it is sent again, although its status was 400 or 409.
 pub fn is_transient(error: &Error) -> bool {
     has_code(error, &["RequestTimeout", "OperationAborted"])
 }
