@@ -21,6 +21,8 @@ pub enum Error {
     Interrupted(#[from] Interrupted),
     #[error("the store `{}` has format {found}, and this drv knows formats up to {known}", dir.display())]
     Newer { dir: PathBuf, found: u32, known: u32 },
+    #[error("`{}` has version {found}, and this drv knows versions up to {known}", path.display())]
+    NewerFile { path: PathBuf, found: u32, known: u32 },
     #[error("the store `{}` is on {kind}, where its index cannot be shared safely", dir.display())]
     Networked { dir: PathBuf, kind: &'static str },
     #[error("`{}` holds other files, and is not a store", .0.display())]
@@ -45,7 +47,7 @@ impl Error {
         matches!(self.index_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
     }
 
-    /// Whether the index holds what drv never wrote, rather than being out of reach for now.
+    /// Whether the index is corrupt, as opposed to busy or unavailable for now.
     pub fn is_index_broken(&self) -> bool {
         use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, ReadOnly, Unknown};
         matches!(self, Self::Index(_))
@@ -62,7 +64,9 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Index(_) | Self::Damaged(_) | Self::Absent(_) => "`drv verify --repair` mends the store",
-            Self::Newer { .. } => "upgrade drv, or choose another store with `--store`; nothing was changed",
+            Self::Newer { .. } | Self::NewerFile { .. } => {
+                "upgrade drv, or choose another store with `--store`; nothing was changed"
+            }
             Self::Networked { .. } => "put the store on a local disk with `--store`, and share a `file://` cache",
             Self::Foreign(_) => "`--store` takes a store, or a new or empty directory; nothing was changed",
             Self::InUse => "run the command again once the other has ended",

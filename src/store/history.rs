@@ -19,16 +19,16 @@ use crate::tree::{Hash, Node, encoding};
 
 const JOURNAL: &str = "journal";
 const MAX_PROJECTS: usize = 64;
-/// So many of a project's runs stay for reports. An older one stays only while it is the last word on some name.
+/// This many of a project's runs stay for reports. An older run stays only while some name's entry cites it.
 const RECENT_RUNS: usize = 20;
 const MAX_RUNS: usize = 256;
 const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
-    /// Where the recipes lie. Two projects may mean different things by one name.
+    /// The directory of the recipes. Two projects may mean different things by one name.
     pub project: String,
-    /// Oldest first.
+    /// The runs, oldest first.
     pub runs: Vec<RunEntry>,
     pub names: BTreeMap<String, Seen>,
 }
@@ -37,24 +37,28 @@ pub struct Journal {
 pub struct RunEntry {
     pub run: Hash,
     pub ended: SystemTime,
-    /// The files that it needs, its own included, with their sizes.
+    /// The files that the run needs, its own included, with their sizes.
     files: Vec<(Hash, u64)>,
 }
 
+/// The id that a name last had, and the run that made it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Seen {
     pub id: Hash,
     pub run: Hash,
-    /// The run that had made it before that.
+    /// The previous run that made the name.
     pub before: Option<Hash>,
 }
 
 impl Journal {
-    /// Drops runs until it is within bounds. The latest two stay whatever they weigh: they explain the last change.
+    /// Drops runs until the journal is within its limits. The latest two always stay, since they explain the last change.
     fn trim(&mut self) {
         let cited: HashSet<_> =
             self.names.values().flat_map(|seen| seen.before.into_iter().chain([seen.run])).collect();
-        let (mut age, mut count, mut bytes, mut counted) = (0, 0, 0, HashSet::new());
+        let mut age = 0;
+        let mut count = 0;
+        let mut bytes = 0;
+        let mut counted = HashSet::new();
         self.runs.reverse();
         self.retain(|entry| {
             age += 1;
@@ -101,10 +105,13 @@ impl Store {
         Ok(found.unwrap_or_else(|| Journal { project: project.into(), ..Journal::default() }))
     }
 
-    /// Every project's, the most recently active first.
+    /// Every project's journal, the most recently active first.
     pub fn journals(&self) -> Result<Vec<Journal>> {
-        let read = self.history_dirs()?.into_iter().map(|dir| disk::read_checksummed(&dir.join(JOURNAL)));
-        Ok(read.filter_map(io::Result::transpose).collect::<io::Result<_>>()?)
+        let mut journals = Vec::new();
+        for dir in self.history_dirs()? {
+            journals.extend(disk::read_checksummed::<Journal>(&dir.join(JOURNAL))?);
+        }
+        Ok(journals)
     }
 
     fn history_dirs(&self) -> io::Result<Vec<PathBuf>> {
@@ -138,7 +145,8 @@ impl Store {
         trees: &[(Hash, &Node)],
         made: &[(&str, Hash)],
     ) -> Result<()> {
-        let (dir, bytes) = (self.history_dir(project), encoding::encode(run));
+        let dir = self.history_dir(project);
+        let bytes = encoding::encode(run);
         let run = Hash::of(&bytes);
         let _lock = self.lock_history()?;
         let mut journal = self.journal(project)?;
@@ -152,7 +160,10 @@ impl Store {
         };
         let mut files = vec![write(run, &bytes)?];
         for &(hash, tree) in trees {
-            files.push(known.get(&hash).map_or_else(|| write(hash, &tree.to_listing()), |&size| Ok((hash, size)))?);
+            files.push(match known.get(&hash) {
+                Some(&size) => (hash, size),
+                None => write(hash, &tree.to_listing())?,
+            });
         }
         journal.runs.push(RunEntry { run, ended, files });
         for &(name, id) in made {
@@ -173,7 +184,8 @@ impl Store {
         let _lock = self.lock_history()?;
         let mut freed = 0;
         for mut journal in self.journals()? {
-            let (dir, had) = (self.history_dir(&journal.project), journal.files().values().sum::<u64>());
+            let dir = self.history_dir(&journal.project);
+            let had = journal.files().values().sum::<u64>();
             journal.retain(|entry| entry.ended >= before);
             let gone = had - journal.files().values().sum::<u64>();
             freed += gone;
@@ -222,9 +234,11 @@ mod tests {
     }
 
     #[test]
-    fn an_old_run_stays_only_while_it_is_the_last_word_on_a_name() {
+    fn an_old_run_stays_only_while_a_name_cites_it() {
         with_store(|store| {
-            (0..50).for_each(|number| add(store, "p", number, if number == 3 { "rare" } else { "often" }));
+            for number in 0..50 {
+                add(store, "p", number, if number == 3 { "rare" } else { "often" });
+            }
             let journal = store.journal("p").unwrap();
             let number = |run| store.past_run::<usize>("p", &run).unwrap();
             assert_eq!(number(journal.names["rare"].run), Some(3));
@@ -249,7 +263,9 @@ mod tests {
         };
         assert_eq!([trimmed(300, 1), trimmed(9, MAX_BYTES / 4), trimmed(9, MAX_BYTES)], [MAX_RUNS, 4, 2]);
         with_store(|store| {
-            (0..MAX_PROJECTS + 3).for_each(|number| add(store, &number.to_string(), number, "a"));
+            for number in 0..MAX_PROJECTS + 3 {
+                add(store, &number.to_string(), number, "a");
+            }
             assert_eq!(store.journals().unwrap().len(), MAX_PROJECTS);
         });
     }
@@ -269,9 +285,9 @@ mod tests {
     #[test]
     fn collection_forgets_by_age() {
         with_store(|store| {
-            [("old", 1), ("both", 2), ("both", 9)]
-                .into_iter()
-                .for_each(|(project, time)| add(store, project, time, "a"));
+            for (project, time) in [("old", 1), ("both", 2), ("both", 9)] {
+                add(store, project, time, "a");
+            }
             let promised = store.collect_history(at(5), true).unwrap();
             assert_eq!(store.journals().unwrap().len(), 2);
             assert_eq!(store.collect_history(at(5), false).unwrap(), promised);

@@ -1,6 +1,6 @@
 //! Locks on hashes, shared by all threads and processes of a store.
 //!
-//! Each is one byte of a single empty file, so none needs cleaning up. They are open file description locks: unlike
+//! Each lock is one byte of a single empty file, so none needs cleaning up. They are open file description locks: unlike
 //! POSIX record locks they exclude the threads of one process from each other, and they end with their holder.
 
 use std::io;
@@ -15,16 +15,16 @@ use super::{Result, Store, disk};
 use crate::tree::{Hash, Short};
 use crate::watch::{TICK, Watch};
 
-/// The bytes that stand for no hash.
+/// The locks that belong to no hash. Each variant's number is its byte, so the order must not change.
 #[derive(Clone, Copy)]
 pub(super) enum Fixed {
-    /// Shared while a lease or a root is added; exclusive while objects are unregistered.
+    /// This is shared while a lease or a root is added, and exclusive while objects are unregistered.
     Collection,
-    /// Held while the index is opened, which may make, migrate or rebuild it.
+    /// This is held while the index is opened, which may make, migrate or rebuild it.
     Schema,
-    /// Shared by all who have the index open; exclusive while a broken one is thrown away.
-    Presence,
-    /// Held by the one `gc` that runs.
+    /// This is shared by all who have the index open, and exclusive while a broken index is removed.
+    Open,
+    /// This is held by the one `gc` that runs.
     Collector,
 }
 
@@ -35,7 +35,7 @@ impl Lock {
         fs::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(store.join("locks")).map(Self)
     }
 
-    /// False if it is taken and `wait` is not set.
+    /// Returns false if another holds the lock and `wait` is not set.
     fn set(&self, byte: i64, kind: i32, wait: bool) -> io::Result<bool> {
         let range = libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: byte, l_len: 1, l_pid: 0 };
         loop {
@@ -59,7 +59,7 @@ impl Lock {
         Ok(lock.set(byte, libc::F_WRLCK, false)?.then_some(lock))
     }
 
-    /// For a lock that may be held for long: says why it waits, and can be interrupted.
+    /// Waits for a lock that may be held for long. It says why it waits, and can be interrupted.
     fn wait_for(store: &Path, byte: i64, why: &str, watch: &Watch) -> Result<Self> {
         let lock = Self::open(store)?;
         while !lock.set(byte, libc::F_WRLCK, false)? {
@@ -89,7 +89,7 @@ impl Lock {
     }
 }
 
-/// Keys and entries lie apart, because a pull takes an object's hash as its key and then commits that object.
+/// Keys and entries have separate ranges, because a pull locks an object's hash as its key and then commits that object.
 const KEYS: i64 = 1 << 56;
 const ENTRIES: i64 = 1 << 57;
 
@@ -117,7 +117,7 @@ impl Store {
         Lock::wait_for(&self.dir, Fixed::Collector as i64, "waiting for another collection", watch)
     }
 
-    /// Held while an object or a record is added, checked or removed.
+    /// This lock is held while an object or a record is added, checked or removed.
     pub(super) fn lock_entry(&self, hash: &Hash) -> Result<Lock> {
         self.lock_short(&hash.leading())
     }

@@ -1,7 +1,7 @@
-//! A running process's own corner of the store: its lease and its scratch.
+//! A running process's lease and its scratch directory.
 //!
 //! `runs/ID.lease` is locked for as long as the process lives, and lists the hashes of the objects that it uses.
-//! `runs/ID/` holds its scratch. Whoever can lock a lease knows that its owner is gone, and sweeps up both.
+//! `runs/ID/` holds its scratch. Whoever can lock a lease knows that its owner has ended, and removes both.
 
 use std::fs::{Permissions, TryLockError};
 use std::io::{self, Read, Write};
@@ -32,11 +32,11 @@ impl ProcessLease {
         loop {
             let prefix = format!("{}-", std::process::id());
             let mut name = tempfile::Builder::new();
-            // Readable, because a container's root and the user outside may share a store.
+            // The file is readable by all, because a container's root and the user outside may share a store.
             name.prefix(&prefix).suffix(".lease").permissions(Permissions::from_mode(0o644));
             let (file, path) = name.tempfile_in(store.join("runs"))?.keep()?;
             file.lock()?;
-            // A sweep may have taken it for a dead run's before it was locked.
+            // Before it was locked, another process may have removed it as a dead process's lease.
             if file.metadata()?.nlink() > 0 {
                 let dir = path.with_extension("");
                 let lease = fs::File::from_parts(file, path);
@@ -81,7 +81,7 @@ fn sweep(store: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// What a living process holds.
+/// The objects that a living process holds.
 pub(super) struct Lease {
     pub path: PathBuf,
     pub since: SystemTime,
@@ -92,9 +92,10 @@ pub(super) fn leases(store: &Path) -> io::Result<Vec<Lease>> {
     let mut leases = Vec::new();
     for path in paths_in(&store.join("runs"))?.into_iter().filter(|path| is_lease(path)) {
         let Some(mut file) = if_present(fs::File::open(&path))? else { continue };
-        // Shared, so that two who only look do not take each other for the owner.
+        // The lock is shared, so that two readers do not take each other for the owner.
         if !granted(file.file().try_lock_shared(), &path)? {
-            let (mut bytes, metadata) = (Vec::new(), file.metadata()?);
+            let metadata = file.metadata()?;
+            let mut bytes = Vec::new();
             file.read_to_end(&mut bytes)?;
             let objects = bytes.as_chunks().0.iter().copied().map(Hash).collect();
             leases.push(Lease { path, since: metadata.created().or_else(|_| metadata.modified())?, objects });
@@ -115,33 +116,33 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // The run's own removal is the second try.
+        // If this fails, it is tried again when the process's lease ends.
         _ = remove_tree(&self.0);
     }
 }
 
 impl Store {
-    fn with_run<T>(&self, work: impl FnOnce(&mut ProcessLease) -> io::Result<T>) -> io::Result<T> {
-        match &mut *self.run.lock() {
-            Some(run) => work(run),
+    fn with_lease<T>(&self, work: impl FnOnce(&mut ProcessLease) -> io::Result<T>) -> io::Result<T> {
+        match &mut *self.process_lease.lock() {
+            Some(lease) => work(lease),
             none => work(none.insert(ProcessLease::begin(&self.dir)?)),
         }
     }
 
-    /// Keeps an object and its closure from collection until this process ends. It must come before the look at
-    /// whether the object is there: a collection either sees the lease or has already unregistered the object.
+    /// Keeps an object and its closure from collection until this process ends. Call it before looking the object
+    /// up, so that a collection either sees the lease or has already unregistered the object.
     pub(super) fn lease(&self, hash: &Hash) -> io::Result<()> {
-        self.with_run(|run| run.locks.while_shared(Fixed::Collection, || run.lease.write_all(&hash.0)))
+        self.with_lease(|own| own.locks.while_shared(Fixed::Collection, || own.lease.write_all(&hash.0)))
     }
 
     /// A path at which nothing lies yet.
     pub(super) fn scratch_path(&self) -> io::Result<Scratch> {
-        self.with_run(|run| {
-            if run.scratches == 0 {
-                fs::create_dir(&run.dir)?;
+        self.with_lease(|own| {
+            if own.scratches == 0 {
+                fs::create_dir(&own.dir)?;
             }
-            run.scratches += 1;
-            Ok(Scratch(run.dir.join(run.scratches.to_string())))
+            own.scratches += 1;
+            Ok(Scratch(own.dir.join(own.scratches.to_string())))
         })
     }
 
@@ -159,12 +160,13 @@ impl Store {
         fs::rename(scratch.path(), path)
     }
 
-    /// The same for the little that no later run could make again. A power cut leaves the old file or the whole new one.
+    /// Like [`Self::write_file`], but no power cut undoes it once it has returned.
     pub(super) fn write_durably(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let scratch = self.scratch_path()?;
         let mut file = fs::File::create_new(scratch.path())?;
         file.write_all(bytes)?;
         file.sync_data()?;
-        fs::rename(scratch.path(), path)
+        fs::rename(scratch.path(), path)?;
+        fs::File::open(path.parent().unwrap_or(&self.dir))?.sync_all()
     }
 }

@@ -1,21 +1,22 @@
 //! Records: "this derivation, given these input objects, gave this object".
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, Result, Store, disk};
+use super::{Lock, Result, Store, disk, format};
 use crate::tree::{Hash, encoding};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub key: Hash,
     pub object: Hash,
-    /// The derivation's name when this was made. A label: it is not signed.
+    /// The derivation's name when this was made. It is only a label, and is not signed.
     pub name: String,
-    /// Otherwise it came from a cache, and counts only while one of its signers is trusted.
+    /// A record that was not built here came from a cache. It is used only while one of its signers is trusted.
     pub built_here: bool,
     pub signatures: Vec<Signature>,
 }
@@ -27,7 +28,10 @@ pub struct Signature {
     pub bytes: Vec<u8>,
 }
 
-/// What a run of a derivation took.
+/// Version 1 of a record's file: the key, the object, the name, `built_here`, and each signer with its signature.
+type RecordV1 = (Hash, Hash, String, bool, Vec<(String, Vec<u8>)>);
+
+/// The time and memory that a run of a derivation took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     pub duration: Duration,
@@ -42,15 +46,30 @@ impl Record {
     pub fn signed_bytes(&self) -> Vec<u8> {
         encoding::encode(&("drv record 1", self.key, self.object))
     }
+
+    /// `None` means that the file is missing or damaged.
+    pub(super) fn read_file(path: &Path) -> Result<Option<Self>> {
+        let Some((key, object, name, built_here, signatures)) = format::read_versioned::<RecordV1>(path)? else {
+            return Ok(None);
+        };
+        let signatures = signatures.into_iter().map(|(signer, bytes)| Signature { signer, bytes }).collect();
+        Ok(Some(Self { key, object, name, built_here, signatures }))
+    }
+
+    fn to_v1(&self) -> RecordV1 {
+        let Self { key, object, name, built_here, signatures } = self.clone();
+        let signatures = signatures.into_iter().map(|Signature { signer, bytes }| (signer, bytes)).collect();
+        (key, object, name, built_here, signatures)
+    }
 }
 
 impl Store {
-    /// All that is known of a key, oldest first, trusted or not.
+    /// Every record of a key, oldest first, trusted or not.
     pub fn records(&self, key: &Hash) -> Result<Vec<Record>> {
         Ok(self.records_of(&[*key])?.pop().unwrap_or_default())
     }
 
-    /// The same for each of many keys.
+    /// Like [`Self::records`], for each of many keys.
     pub fn records_of(&self, keys: &[Hash]) -> Result<Vec<Vec<Record>>> {
         self.index.records_of(keys)
     }
@@ -71,7 +90,7 @@ impl Store {
                 return Ok(record);
             }
         }
-        self.write_file(&self.record_path(&record), &disk::checksummed(&record))?;
+        self.write_record_file(&record)?;
         self.index.put_record(&record)?;
         Ok(record)
     }
@@ -95,22 +114,27 @@ impl Store {
         self.lock_entry(&Hash::of(&record.signed_bytes()))
     }
 
+    pub(super) fn write_record_file(&self, record: &Record) -> io::Result<()> {
+        self.write_file(&self.record_path(record), &disk::checksummed(&record.to_v1()))
+    }
+
     pub(super) fn record_path(&self, record: &Record) -> PathBuf {
         self.dir.join(format!("records/{}-{}", record.key.short(), record.object.short()))
     }
 
-    /// Whether a download's pin has been met, but by none of these URLs. Then they may be a new version's, beside a
-    /// hash that someone forgot to change.
+    /// Whether a download has matched its pin, but never from one of these URLs. They may then lead to a new version,
+    /// whose hash someone forgot to change.
     pub fn urls_are_untried(&self, key: &Hash, urls: &[String]) -> Result<bool> {
         let verified_urls = self.index.verified_urls(key)?;
         Ok(!verified_urls.is_empty() && !urls.iter().any(|url| verified_urls.contains(&Hash::of(url.as_bytes()))))
     }
 
+    /// Remembers that the download from these URLs matched its pin.
     pub fn note_urls(&self, key: &Hash, urls: &[String]) -> Result<()> {
-        urls.iter().try_for_each(|url| self.index.add_witness(key, &Hash::of(url.as_bytes())))
+        urls.iter().try_for_each(|url| self.index.add_verified_url(key, &Hash::of(url.as_bytes())))
     }
 
-    /// By derivation name, which outlasts a change to the recipe.
+    /// Costs are kept by derivation name, which outlasts a change to the recipe.
     pub fn costs(&self) -> Result<HashMap<String, Cost>> {
         self.index.costs()
     }

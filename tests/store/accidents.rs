@@ -148,7 +148,9 @@ fn kill_at_random(kills: usize) {
         s.drv(arguments).ok();
         start.elapsed()
     };
-    let (mut rng, mut lengths, mut killed) = (Rng::new(0), [timed("realise top"), timed("gc")], 0);
+    let mut rng = Rng::new(0);
+    let mut lengths = [timed("realise top"), timed("gc")];
+    let mut killed = 0;
     for round in 0.. {
         let commands = [format!("realise top --set n={}", rng.below(12)), "gc".into()];
         let which = usize::from(rng.below(3) == 0);

@@ -28,8 +28,12 @@ impl Drop for Disk {
 fn survives_being_full(Disk(s): &Disk, fill: &str) {
     let names: Vec<_> = (0..100).map(|nth| format!("s{nth}")).collect();
     sources(s, &names.iter().map(String::as_str).chain(["huge"]).collect::<Vec<_>>());
-    names.iter().for_each(|name| _ = s.write(format!("sources/{name}/x"), noise(name, 20_000)));
-    (0..2000).for_each(|nth| _ = s.write(format!("sources/huge/{nth}"), noise(nth, 20_000)));
+    for name in &names {
+        s.write(format!("sources/{name}/x"), noise(name, 20_000));
+    }
+    for nth in 0..2000 {
+        s.write(format!("sources/huge/{nth}"), noise(nth, 20_000));
+    }
     s.drv(format!("realise {} --no-link", names.join(" "))).ok();
     s.drv("keep s0").ok();
 
@@ -90,7 +94,9 @@ fn cut_power(Disk(s): &Disk) {
 
 fn many_files(s: &Space) -> impl Fn() {
     sources(s, &["a"]);
-    (0..200).for_each(|nth| _ = s.write(format!("sources/a/{nth}"), noise(nth, 5000)));
+    for nth in 0..200 {
+        s.write(format!("sources/a/{nth}"), noise(nth, 5000));
+    }
     || _ = sh(s.dir(), "diff -r sources/a result/")
 }
 
@@ -140,6 +146,17 @@ fn a_power_cut_in_a_new_store_leaves_one_that_works() {
     rebooted(s, "realise a");
     assert_right();
     rebooted(s, "verify");
+}
+
+#[test]
+#[ignore = "needs root, loop devices and mkfs.ext4"]
+fn a_link_on_another_disk_has_its_root_after_a_power_cut() {
+    let disk @ Disk(s) = &Disk::ext4("");
+    sources(s, &["a"]);
+    s.write("sources/a/x", "a");
+    s.drv("realise a").ok();
+    cut_power(disk);
+    assert_eq!(rebooted(s, "roots --json").json()[0]["kind"], "link");
 }
 
 /// Mounting NFS takes a server and a kernel module, so the C library is made to say that it is one.

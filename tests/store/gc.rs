@@ -96,14 +96,16 @@ fn a_dry_run_changes_nothing_and_tells_the_bytes_that_du_then_loses() {
     s.drv("keep kept").ok();
     s.write("store/downloads/part-1/data", noise("part", MB));
 
-    let (before, listing) = (du(&s), sh(s.store(), "find . | sort"));
+    let before = du(&s);
+    let listing = sh(s.store(), "find . | sort");
     let dry = s.drv("gc --dry-run --json").ok().json();
     assert!(s.drv("gc --dry-run").ok().stdout.contains("would delete 2 objects"));
     assert_eq!(sh(s.store(), "find . | sort"), listing);
 
     let real = s.drv("gc --json").ok().json();
     assert_eq!((&real["freed"], &real["garbage"]), (&dry["freed"], &dry["garbage"]));
-    let (told, freed) = (dry["freed"].as_u64().unwrap(), before - du(&s));
+    let told = dry["freed"].as_u64().unwrap();
+    let freed = before - du(&s);
     assert!(freed > 7 * MB as u64 && told.abs_diff(freed) * 100 <= freed, "told {told}, freed {freed}");
     assert_eq!(objects(&s), "kept");
 }

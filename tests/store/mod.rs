@@ -7,6 +7,7 @@ mod model;
 mod roots;
 mod scanning;
 mod verify;
+mod versions;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;

@@ -73,11 +73,14 @@ fn stored(s: &Space) -> BTreeSet<Words> {
 }
 
 fn play(seed: u64, moves: usize) {
-    let (s, mut rng, mut model) = (Space::new(), Rng::new(seed), Model::default());
+    let s = Space::new();
+    let mut rng = Rng::new(seed);
+    let mut model = Model::default();
     s.recipe(model.recipe());
     s.drv("keep host").ok();
     for turn in 0..moves {
-        let (nth, link) = (rng.below(GRAPH.len()), format!("link{}", rng.below(3)));
+        let nth = rng.below(GRAPH.len());
+        let link = format!("link{}", rng.below(3));
         let pause = Duration::from_micros(100 << rng.below(13));
         match rng.below(12) {
             0 | 1 => {

@@ -164,16 +164,3 @@ fn a_lowered_limit_is_not_taken_for_damage() {
     s.drv("verify --repair").env("DRV_LIMIT_ENTRIES", "1").fails().says("past the limit");
     assert_eq!(objects(&s), before);
 }
-
-#[test]
-fn a_store_from_a_newer_drv_is_refused_untouched() {
-    let s = Space::new();
-    built_app(&s);
-    s.write("store/format", "99\n");
-    let state = || sh(s.store(), "find . -printf '%p %s %C@\\n' | sort");
-    let before = state();
-    for command in ["realise app", "gc", "verify --repair"] {
-        s.drv(command).fails().says("has format 99").says("upgrade drv");
-    }
-    assert_eq!(state(), before);
-}

@@ -10,14 +10,15 @@ use fs_err as fs;
 use super::{failed, seal_file};
 use crate::tree::{File, read_full};
 
-/// Large enough to hide the cost of a system call, small enough to stay in a core's cache.
+/// A buffer is large enough to hide the cost of a system call, and small enough to stay in a core's cache.
 pub const BUFFER: usize = 256 << 10;
-/// Past this size a file is hashed on another thread, which may fall so many buffers behind.
+/// Past this size a file is hashed on another thread.
 const WORTH_A_THREAD: u64 = 4 << 20;
+/// That thread may fall this many buffers behind.
 const BACKLOG: usize = 8;
 
-/// `malloc` would put it 16 bytes into a page, and there AMD's processors copy from the page cache at a quarter of
-/// their speed.
+/// The buffer is aligned because `malloc` would put it 16 bytes into a page. There AMD's processors copy from the page
+/// cache at a quarter of their speed.
 #[repr(align(64))]
 struct Buffer([u8; BUFFER]);
 
@@ -38,30 +39,32 @@ pub fn with_buffer<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
 
 /// Fills a new file and seals it.
 pub fn fill(mut target: fs::File, executable: bool, contents: &mut dyn Read) -> io::Result<File> {
-    let (mut hasher, mut count) = (blake3::Hasher::new(), BUFFER);
+    let mut hasher = blake3::Hasher::new();
+    let mut count = BUFFER;
     with_buffer(|buffer| {
         while count == BUFFER && hasher.count() < WORTH_A_THREAD {
-            count = pass(contents, buffer, &mut target)?;
+            count = copy_buffer(contents, buffer, &mut target)?;
             hasher.update(&buffer[..count]);
         }
         io::Result::Ok(())
     })?;
     if count == BUFFER {
-        pass_rest(contents, &mut target, &mut hasher)?;
+        copy_rest(contents, &mut target, &mut hasher)?;
     }
     seal_file(target.file(), executable).map_err(failed("seal", target.path()))?;
     Ok(File { hash: hasher.finalize().into(), size: hasher.count(), executable })
 }
 
 /// Writes a whole buffer, or all that is left. Whole buffers keep BLAKE3 on its wide path and the writes few.
-fn pass(contents: &mut dyn Read, buffer: &mut [u8], target: &mut fs::File) -> io::Result<usize> {
+fn copy_buffer(contents: &mut dyn Read, buffer: &mut [u8], target: &mut fs::File) -> io::Result<usize> {
     let filled = read_full(contents, buffer)?;
     target.write_all(&buffer[..filled]).map(|()| filled)
 }
 
-/// The kernel lets one thread write to a file, so that thread should do nothing else.
-fn pass_rest(contents: &mut dyn Read, target: &mut fs::File, hasher: &mut blake3::Hasher) -> io::Result<()> {
-    let ((send_written, written), (send_spent, spent)) = (bounded::<(Box<Buffer>, usize)>(BACKLOG), bounded(BACKLOG));
+/// Copies the rest, and hashes it on another thread. Only one thread can write to a file, so it should do nothing else.
+fn copy_rest(contents: &mut dyn Read, target: &mut fs::File, hasher: &mut blake3::Hasher) -> io::Result<()> {
+    let (send_written, written) = bounded::<(Box<Buffer>, usize)>(BACKLOG);
+    let (send_spent, spent) = bounded(BACKLOG);
     thread::scope(|scope| {
         let hashing = thread::Builder::new().spawn_scoped(scope, move || {
             for (buffer, count) in written {
@@ -70,7 +73,7 @@ fn pass_rest(contents: &mut dyn Read, target: &mut fs::File, hasher: &mut blake3
             }
         })?;
         for mut buffer in std::iter::repeat_with(Buffer::new).take(BACKLOG).chain(&spent) {
-            let count = pass(contents, &mut buffer.0, target)?;
+            let count = copy_buffer(contents, &mut buffer.0, target)?;
             if send_written.send((buffer, count)).is_err() || count < BUFFER {
                 break;
             }

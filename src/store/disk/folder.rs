@@ -44,7 +44,7 @@ pub struct Stat {
     pub kind: Kind,
     pub mode: u32,
     pub size: u64,
-    /// What `du` counts.
+    /// The bytes that `du` counts.
     pub on_disk: u64,
     pub inode: u64,
     pub links: u64,
@@ -173,13 +173,13 @@ impl<'a> At<'a> {
         self.to("set the mode of", fchmodat(self.folder.fd, self.name, mode, FchmodatFlags::FollowSymlink))
     }
 
-    /// Gives it the time of all stored files.
+    /// Gives the entry the time of all stored files.
     pub fn set_time(self) -> io::Result<()> {
         let time = TimeSpec::new(EPOCH as i64, 0);
         self.to("set the time of", utimensat(self.folder.fd, self.name, &time, &time, UtimensatFlags::NoFollowSymlink))
     }
 
-    /// Nothing there is no error.
+    /// A missing entry is not an error.
     pub fn unlink(self) -> io::Result<()> {
         if_present(self.to("remove", unlinkat(self.folder.fd, self.name, UnlinkatFlags::NoRemoveDir))).map(drop)
     }
@@ -187,7 +187,8 @@ impl<'a> At<'a> {
 
 /// Visits `top` and the directories that each visit returns, level by level, and returns those levels.
 pub fn descend(top: &Path, visit: impl Fn(&Path) -> io::Result<Vec<PathBuf>> + Sync) -> io::Result<Vec<Vec<PathBuf>>> {
-    let (mut levels, mut level) = (Vec::new(), vec![top.to_owned()]);
+    let mut levels = Vec::new();
+    let mut level = vec![top.to_owned()];
     while !level.is_empty() {
         let below = level.par_iter().with_min_len(4).map(|dir| visit(dir)).collect::<io::Result<Vec<_>>>()?;
         levels.push(std::mem::replace(&mut level, below.into_iter().flatten().collect()));
@@ -195,7 +196,7 @@ pub fn descend(top: &Path, visit: impl Fn(&Path) -> io::Result<Vec<PathBuf>> + S
     Ok(levels)
 }
 
-/// Removes whatever is at `path`, read-only and unreadable directories included. Nothing there is no error.
+/// Removes whatever is at `path`, read-only and unreadable directories included. A missing path is not an error.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     match At::whole(path).unlink() {
         Err(error) if error.kind() == ErrorKind::IsADirectory => {}
@@ -208,19 +209,19 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     levels.iter().rev().try_for_each(|level| level.par_iter().with_min_len(BATCH).try_for_each(remove))
 }
 
-/// Leaves only the subdirectories, and returns them.
+/// Removes all of a directory's entries but its subdirectories, and returns those.
 fn remove_files(dir: &Path, top: &Path) -> io::Result<Vec<PathBuf>> {
-    // If the right is both needed and refused, what follows says so.
+    // If this fails and the permission was needed, the removal reports the error.
     _ = At::whole(dir).set_mode(0o700);
     listed(dir, |folder, entries| {
         let (dirs, files): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.kind == Kind::Dir);
         files.par_iter().with_min_len(BATCH).try_for_each(|file| folder.at(&file.name).unlink())?;
-        dirs.iter().map(|dir| within_reach(folder.at(&dir.name), top)).collect()
+        dirs.iter().map(|dir| shorten_path(folder.at(&dir.name), top)).collect()
     })
 }
 
-/// A build can nest directories deeper than any path can name. Such a one is moved up to `top`.
-fn within_reach(dir: At, top: &Path) -> io::Result<PathBuf> {
+/// A build can nest directories deeper than any path can name. Such a directory is moved up to `top`.
+fn shorten_path(dir: At, top: &Path) -> io::Result<PathBuf> {
     let path = dir.path();
     if path.as_os_str().len() < libc::PATH_MAX as usize {
         return Ok(path);
@@ -238,7 +239,8 @@ mod tests {
     #[test]
     fn removes_locked_directories_deeper_than_a_path_can_name_and_follows_no_symlink() {
         let temp = tempfile::tempdir().unwrap();
-        let (top, outside) = (temp.path().join("top"), temp.path().join("outside"));
+        let top = temp.path().join("top");
+        let outside = temp.path().join("outside");
         fs::create_dir_all(outside.join("spared")).unwrap();
         fs::create_dir(&top).unwrap();
         let mut fd = open(&top, OPEN_DIR, Mode::empty()).unwrap();

@@ -1,4 +1,4 @@
-//! Hashing files on all cores, as the subtrees of their BLAKE3 hashes, which need no order.
+//! Hashing files on all cores. The subtrees of a BLAKE3 hash can be computed in any order.
 
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
@@ -12,30 +12,29 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-use super::failed;
 use super::fill::{BUFFER, fill, with_buffer};
 use super::folder::At;
-use crate::store::disk;
+use super::{failed, seal_file};
 use crate::tree::{File, Hash};
 use crate::watch::Watch;
 
-/// What one core takes at a time.
+/// One core hashes this many bytes at a time.
 const PIECE: u64 = 8 << 20;
 /// Below this, mapping a file or sharing its blocks costs more than copying it.
 pub const LARGE_FILE: u64 = 1 << 20;
 
 /// Hashes the first `size` bytes of a user's file. A shorter one is `UnexpectedEof`.
 pub fn hash_file(at: At, size: u64, watch: &Watch) -> io::Result<Hash> {
-    hash(at, size, Way::Read, watch)
+    hash(at, size, Access::Read, watch)
 }
 
-/// The same, faster, for a file that only drv writes to. Cutting a mapped file short would kill the process.
+/// Hashes a file that only drv writes to. It may be mapped, which is faster, but truncating it would kill the process.
 pub fn hash_stored(at: At, size: u64, watch: &Watch) -> io::Result<Hash> {
-    hash(at, size, if size < LARGE_FILE { Way::Read } else { Way::Mapped }, watch)
+    hash(at, size, if size < LARGE_FILE { Access::Read } else { Access::Mapped }, watch)
 }
 
-fn hash(at: At, size: u64, way: Way, watch: &Watch) -> io::Result<Hash> {
-    if size == 0 { Ok(Hash::of(b"")) } else { Pieces { at, file: at.open()?, way, watch }.hash(size) }
+fn hash(at: At, size: u64, access: Access, watch: &Watch) -> io::Result<Hash> {
+    if size == 0 { Ok(Hash::of(b"")) } else { Pieces { at, file: at.open()?, access, watch }.hash(size) }
 }
 
 /// Fills a new file with the `size` bytes of another, and seals it. The hash is of what arrived.
@@ -50,15 +49,15 @@ pub fn copy(target: fs::File, executable: bool, origin: At, size: u64, watch: &W
         watch.advance(size);
         hash_stored(At::whole(target.path()), target.metadata()?.len(), watch)?
     } else {
-        // It only spares each write some accounting.
+        // Allocating first only makes the writes cheaper, so a failure does not matter.
         _ = fallocate(&target, FallocateFlags::empty(), 0, size as i64);
-        Pieces { at: origin, file, way: Way::CopiedTo(&target), watch }.hash(size)?
+        Pieces { at: origin, file, access: Access::CopiedTo(&target), watch }.hash(size)?
     };
-    disk::seal_file(target.file(), executable).map_err(failed("seal", target.path()))?;
+    seal_file(target.file(), executable).map_err(failed("seal", target.path()))?;
     Ok(File { hash, size, executable })
 }
 
-enum Way<'a> {
+enum Access<'a> {
     Read,
     Mapped,
     CopiedTo(&'a fs::File),
@@ -67,7 +66,7 @@ enum Way<'a> {
 struct Pieces<'a> {
     at: At<'a>,
     file: std::fs::File,
-    way: Way<'a>,
+    access: Access<'a>,
     watch: &'a Watch,
 }
 
@@ -96,7 +95,9 @@ impl Pieces<'_> {
         self.watch.check()?;
         let mut hasher = blake3::Hasher::new();
         hasher.set_input_offset(start);
-        if matches!(self.way, Way::Mapped) && self.with_map(start, size, |bytes| _ = hasher.update(bytes)).is_some() {
+        if matches!(self.access, Access::Mapped)
+            && self.with_map(start, size, |bytes| _ = hasher.update(bytes)).is_some()
+        {
             return Ok(hasher);
         }
         with_buffer(|buffer| {
@@ -104,7 +105,7 @@ impl Pieces<'_> {
                 let buffer = &mut buffer[..(size - offset).min(BUFFER as u64) as usize];
                 self.at.to("read", self.file.read_exact_at(buffer, start + offset))?;
                 hasher.update(buffer);
-                if let Way::CopiedTo(target) = self.way {
+                if let Access::CopiedTo(target) = self.access {
                     target.write_all_at(buffer, start + offset)?;
                     self.watch.advance(buffer.len() as u64);
                 }
@@ -113,8 +114,8 @@ impl Pieces<'_> {
         })
     }
 
-    /// Every page is read in first, so that a bad block or a short file is `None` here and an error from `read`, where
-    /// touching the page would have been a signal.
+    /// Runs `work` on a mapping of the range. Every page is read in first, since touching a bad block or the end of a
+    /// short file would raise a signal. They give `None` here, and then an error from `read`.
     fn with_map(&self, start: u64, size: u64, work: impl FnOnce(&[u8])) -> Option<()> {
         let length = NonZeroUsize::new(size as usize)
             .filter(|_| self.file.metadata().is_ok_and(|it| it.len() >= start + size))?;
@@ -140,7 +141,9 @@ mod tests {
         blake3::Hasher::new().finalize_xof().fill(&mut bytes);
         fs::write(&file, &bytes).unwrap();
         for size in [0, 1, BUFFER as u64, PIECE, PIECE + 1, 2 * PIECE, bytes.len() as u64] {
-            let (at, bytes, watch) = (At::whole(file.path()), &bytes[..size as usize], Watch::default());
+            let at = At::whole(file.path());
+            let bytes = &bytes[..size as usize];
+            let watch = Watch::default();
             assert_eq!(hash_file(at, size, &watch).unwrap(), Hash::of(bytes), "{size}");
             assert_eq!(hash_stored(at, size, &watch).unwrap(), Hash::of(bytes), "{size}");
             let target = tempfile::NamedTempFile::new().unwrap();

@@ -43,6 +43,7 @@ pub fn looks_stored(stat: &Stat, file: &File) -> bool {
     stat.kind == Kind::File && stat.size == file.size && is_sealed(stat, file.executable)
 }
 
+/// Whether an inode is sealed: read-only, with the time of all stored files.
 pub fn is_sealed(stat: &Stat, executable: bool) -> bool {
     stat.mode == mode(executable) && stat.modified == EPOCH as i64 * 1_000_000_000
 }
@@ -57,13 +58,13 @@ pub fn seal_dir(path: &Path) -> io::Result<()> {
     At::whole(path).set_time()
 }
 
-/// The bytes followed by their checksum, so that a torn or scrambled file is never believed.
+/// Appends a checksum, so that a torn or corrupt file is never trusted.
 pub fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(Hash::of(&bytes).0);
     bytes
 }
 
-/// What [`with_checksum`] was given, if this is what it returned.
+/// Strips the checksum that [`with_checksum`] appended. `None` means that it does not match.
 pub fn checked(bytes: &[u8]) -> Option<&[u8]> {
     bytes.split_last_chunk().filter(|(body, sum)| Hash::of(body).0 == **sum).map(|(body, _)| body)
 }

@@ -16,7 +16,7 @@ use super::failed;
 use crate::limit::show_size;
 use crate::store::{Error, Result, Store};
 
-/// Set aside in the file `reserve`, so that `gc` can write to the index when nobody else can write at all.
+/// The file `reserve` takes this many bytes. Removing it lets `gc` write to the index on a full disk.
 const RESERVE: u64 = 1 << 20;
 
 struct Mount {
@@ -45,15 +45,15 @@ fn unescape(field: &[u8]) -> BString {
     field.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\").into()
 }
 
-/// Which directory of which file system is mounted above a path. Where two processes agree on it, the path means the
-/// same to both; in a container and outside it, they seldom do.
+/// The identity of the mount above a path. Where two processes agree on it, the path means the same to both. A process
+/// in a container seldom agrees with one outside it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
     point: BString,
     file_system: u64,
     inode: u64,
     born: Option<u128>,
-    /// Set for a file system in memory, which ends with the boot.
+    /// This is set for a file system in memory, which ends with the boot.
     boot: Option<String>,
 }
 
@@ -95,56 +95,58 @@ pub fn refuse_network(dir: &Path) -> Result<()> {
     }
 }
 
-/// What this user may still write.
-struct Room {
+/// The space that this user may still fill.
+struct FreeSpace {
     bytes: u64,
     /// `None` where the file system makes inodes as it needs them.
     inodes: Option<u64>,
 }
 
-impl Room {
+impl FreeSpace {
     fn at(path: &Path) -> io::Result<Self> {
         let disk = statvfs(path).map_err(failed("examine", path))?;
         let bytes = disk.blocks_available().saturating_mul(disk.fragment_size());
         Ok(Self { bytes, inodes: (disk.files() > 0).then(|| disk.files_available()) })
     }
 
-    fn is_gone(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.bytes < RESERVE || self.inodes.is_some_and(|free| free < 4)
     }
 }
 
 /// A hint that names the store's file system, if a full disk may be behind an error with this text.
 ///
-/// Text is all that is left of an error that came from a build, `git` or SQLite. Nor does the room that is left tell,
-/// since the partial data has been freed by now.
+/// An error from a build, `git` or SQLite is known only by its text. The free space does not show that the disk was
+/// full, since the partial data has been freed by now.
 pub fn full_disk_hint(store: &Path, error: &str) -> Option<String> {
     let store: PathBuf = store.ancestors().find_map(|dir| dir.canonicalize().ok())?;
-    let room = Room::at(&store).ok()?;
+    let space = FreeSpace::at(&store).ok()?;
     let signs = ["No space left on device", "Disk quota exceeded", "database or disk is full"];
-    if !(signs.iter().any(|sign| error.contains(sign)) || (room.is_gone() && error.contains("the store's index"))) {
+    if !(signs.iter().any(|sign| error.contains(sign)) || (space.is_full() && error.contains("the store's index"))) {
         return None;
     }
     let Mount { point, kind, source } = Mount::of(&store).ok()?;
-    let inodes = room.inodes.map(|free| format!(" and {free} inodes")).unwrap_or_default();
+    let inodes = space.inodes.map(|free| format!(" and {free} inodes")).unwrap_or_default();
     Some(format!(
         "the store is on `{source}` ({kind}, mounted at `{point}`), which has {}{inodes} free; \
          `drv gc` makes room there, and `--store` chooses another disk",
-        show_size(room.bytes)
+        show_size(space.bytes)
     ))
 }
 
 /// On a full disk, frees the room that opening and changing the index takes.
 pub fn release_reserve(store: &Path) {
-    if store.join("format").exists() && Room::at(store).is_ok_and(|room| room.is_gone()) {
+    if store.join("format").exists() && FreeSpace::at(store).is_ok_and(|space| space.is_full()) {
         _ = fs::remove_file(store.join("reserve"));
     }
 }
 
-/// Where there is no room for it, a later run tries again.
+/// Makes the file `reserve`. If there is no room for it, a later run tries again.
 pub fn restore_reserve(store: &Path) {
     let path = store.join("reserve");
-    if path.metadata().is_ok_and(|found| found.len() == RESERVE) || !Room::at(store).is_ok_and(|room| !room.is_gone()) {
+    if path.metadata().is_ok_and(|found| found.len() == RESERVE)
+        || !FreeSpace::at(store).is_ok_and(|space| !space.is_full())
+    {
         return;
     }
     if let Ok(file) = fs::File::create(path) {
@@ -155,6 +157,6 @@ pub fn restore_reserve(store: &Path) {
 impl Store {
     /// The bytes that this user may still write to the store's disk.
     pub fn free_space(&self) -> Result<u64> {
-        Ok(Room::at(&self.dir)?.bytes)
+        Ok(FreeSpace::at(&self.dir)?.bytes)
     }
 }

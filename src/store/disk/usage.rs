@@ -19,9 +19,9 @@ pub struct Shared {
 
 #[derive(Default)]
 pub struct Footprint {
-    /// Directories, symlinks and files with one name.
+    /// The bytes of directories, symlinks and files with one name.
     pub own: u64,
-    /// Once for each name.
+    /// A shared file is listed once for each of its names.
     pub shared: Vec<Shared>,
 }
 
@@ -59,7 +59,7 @@ impl Footprint {
         }
     }
 
-    /// With each file counted once.
+    /// The total, with each file counted once.
     pub fn bytes(mut self) -> u64 {
         self.shared.sort_unstable_by_key(|file| file.inode);
         self.shared.dedup_by_key(|file| file.inode);
@@ -80,11 +80,14 @@ impl<'a> Tally<'a> {
 
     /// The bytes that this removal frees, after all those before it.
     pub fn remove(&mut self, footprint: &Footprint) -> u64 {
-        let last_names = footprint.shared.iter().filter(|file| {
+        let mut freed = footprint.own;
+        for file in &footprint.shared {
             let gone = self.names_gone.entry(file.inode).or_insert_with(|| self.pooled.contains(&file.inode).into());
             *gone += 1;
-            *gone == file.links
-        });
-        footprint.own + last_names.map(|file| file.bytes).sum::<u64>()
+            if *gone == file.links {
+                freed += file.bytes;
+            }
+        }
+        freed
     }
 }

@@ -1,4 +1,4 @@
-//! What may go, and in which order. No I/O.
+//! Which items may be removed, and in which order. This does no I/O.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -6,10 +6,12 @@ use std::collections::BinaryHeap;
 use super::survey::Item;
 
 /// The items that nothing spared needs, least recently used first, but each only after all that need it. Removing any
-/// start of this list therefore leaves every closure whole.
+/// prefix of this list therefore leaves every closure complete.
 pub fn candidates(items: &[Item]) -> Vec<usize> {
     let mut needed_by = vec![0; items.len()];
-    items.iter().flat_map(|item| &item.needs).for_each(|&need| needed_by[need] += 1);
+    for &need in items.iter().flat_map(|item| &item.needs) {
+        needed_by[need] += 1;
+    }
     let offer = |nth: usize| (!items[nth].spared).then_some(Reverse((items[nth].used, nth)));
     let mut free: BinaryHeap<_> = (0..items.len()).filter(|&nth| needed_by[nth] == 0).filter_map(offer).collect();
     let mut order = Vec::new();

@@ -1,6 +1,6 @@
 //! Garbage collection: survey the store, choose, then remove.
 //!
-//! The first two take no lock and write nothing, and are all of a dry run. Whatever they chose may have come into use
+//! A dry run is the first two steps, which take no lock and write nothing. What they chose may have come into use
 //! since, so each removal checks again under the lock that guards it.
 
 mod choice;
@@ -8,6 +8,7 @@ mod limit;
 mod removal;
 mod survey;
 
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -18,6 +19,7 @@ use super::disk::usage::{Footprint, Tally};
 use super::disk::{folder, mount};
 use super::{Result, Store};
 use crate::watch::Watch;
+use removal::Removal;
 use survey::Item;
 
 /// Deleting mostly waits for the disk, so it gains from more threads than a small machine has cores.
@@ -26,11 +28,11 @@ const DELETERS: usize = 32;
 /// What to spare, besides what the roots hold. The default spares nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// What was used within this time.
+    /// Spares what was used within this time.
     pub older_than: Option<Duration>,
-    /// This many objects of each derivation name.
+    /// Spares this many objects of each derivation name.
     pub keep: Option<u32>,
-    /// Whatever still fits in this many bytes, most recently used first.
+    /// Spares whatever still fits in this many bytes, most recently used first.
     pub max_size: Option<u64>,
     /// Roots do not hold their pinned downloads.
     pub downloads: bool,
@@ -56,11 +58,11 @@ pub enum GarbageKind {
 pub struct Garbage {
     pub kind: GarbageKind,
     pub path: PathBuf,
-    /// A shared file counts for the last of its holders to go.
+    /// A shared file counts for the last of its holders that is removed.
     pub bytes: u64,
 }
 
-/// What went, or in a dry run would go.
+/// What was removed, or in a dry run would be.
 #[derive(Debug)]
 pub struct Collected {
     pub garbage: Vec<Garbage>,
@@ -78,39 +80,42 @@ impl Store {
         let items = self.survey(policy)?;
         let candidates: Vec<&Item> = choice::candidates(&items).into_iter().map(|nth| &items[nth]).collect();
         let measure = |item: &&Item| Footprint::of(&item.paths, watch);
-        let footprints: Vec<_> = candidates.par_iter().map(measure).collect::<std::io::Result<_>>()?;
-        let pool = self.pool_census()?;
-        let size = policy.max_size.map(|_| self.measure(&candidates, watch)).transpose()?;
+        let footprints: Vec<_> = candidates.par_iter().map(measure).collect::<io::Result<_>>()?;
+        let pool = self.pool_usage()?;
+        let size = if policy.max_size.is_some() { Some(self.measure(&candidates, watch)?) } else { None };
 
         let mut count = candidates.len();
-        if let (Some(size), Some(max_size)) = (size, policy.max_size) {
-            let (mut left, mut tally) = (size.saturating_sub(pool.unshared_bytes), Tally::new(&pool.shared));
-            let needed = candidates.iter().zip(&footprints).take_while(|(item, footprint)| {
-                let goes = left > max_size || item.kind == GarbageKind::Leftover;
-                left = left.saturating_sub(tally.remove(footprint));
-                goes
-            });
-            count = needed.count();
+        if let Some((size, max_size)) = size.zip(policy.max_size) {
+            let mut left = size.saturating_sub(pool.unshared_bytes);
+            let mut tally = Tally::new(&pool.shared);
+            count = 0;
+            while count < candidates.len() && (left > max_size || candidates[count].kind == GarbageKind::Leftover) {
+                left = left.saturating_sub(tally.remove(&footprints[count]));
+                count += 1;
+            }
         }
         let chosen = &candidates[..count];
 
-        let (mut gone, mut failures) = (vec![true; count], Vec::new());
-        if !policy.dry_run {
+        let Removal { removed, failures } = if policy.dry_run {
+            Removal { removed: vec![true; count], failures: Vec::new() }
+        } else {
             watch.say("deleting");
-            let threads =
-                rayon::ThreadPoolBuilder::new().num_threads(DELETERS).build().map_err(std::io::Error::other)?;
-            (gone, failures) = threads.install(|| self.remove(chosen, policy, watch))?;
+            let threads = rayon::ThreadPoolBuilder::new().num_threads(DELETERS).build().map_err(io::Error::other)?;
+            let removal = threads.install(|| self.remove(chosen, policy, watch))?;
             mount::restore_reserve(&self.dir);
-        }
+            removal
+        };
         let mut tally = Tally::new(&pool.shared);
-        let went = chosen.iter().zip(&footprints).zip(gone).filter(|(_, gone)| *gone);
-        let garbage: Vec<_> = went
-            .map(|((item, footprint), _)| Garbage {
-                kind: item.kind,
-                path: item.shown.clone(),
-                bytes: tally.remove(footprint),
-            })
-            .collect();
+        let mut garbage = Vec::new();
+        for (nth, item) in chosen.iter().enumerate() {
+            if removed[nth] {
+                garbage.push(Garbage {
+                    kind: item.kind,
+                    path: item.shown.clone(),
+                    bytes: tally.remove(&footprints[nth]),
+                });
+            }
+        }
         let mut freed = pool.unshared_bytes + garbage.iter().map(|garbage| garbage.bytes).sum::<u64>();
         if let Some(before) = policy.older_than.and_then(|age| SystemTime::now().checked_sub(age))
             && policy.max_size.is_none()
@@ -120,7 +125,7 @@ impl Store {
         Ok(Collected { garbage, freed, size: size.map(|size| size.saturating_sub(freed)), failures })
     }
 
-    /// What `du` would say, less the scratch of running builds, which no collection can help.
+    /// The store's size as `du` counts it, less the scratch of running builds, which no collection can free.
     fn measure(&self, candidates: &[&Item], watch: &Watch) -> Result<u64> {
         let runs = self.dir.join("runs");
         let mut paths = folder::paths_in(&self.dir)?;

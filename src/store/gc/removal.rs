@@ -19,15 +19,22 @@ use crate::store::{Result, RootKind, Store, process_lease, remove_tree, split_st
 use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
+pub struct Removal {
+    /// For each item, whether it was removed.
+    pub removed: Vec<bool>,
+    pub failures: Vec<String>,
+}
+
 impl Store {
-    /// Returns which of the items went, and why any could not. One that cannot stops no other.
-    pub(super) fn remove(&self, items: &[&Item], policy: &Policy, watch: &Watch) -> Result<(Vec<bool>, Vec<String>)> {
-        let (gone, failures) = (Mutex::new(vec![false; items.len()]), Mutex::new(Vec::new()));
+    /// Removes the items. A failure to remove one does not stop the others.
+    pub(super) fn remove(&self, items: &[&Item], policy: &Policy, watch: &Watch) -> Result<Removal> {
+        let removed = Mutex::new(vec![false; items.len()]);
+        let failures = Mutex::new(Vec::new());
         let remove_all = |these: &[usize]| {
             these.par_iter().try_for_each(|&nth| {
                 watch.check()?;
                 match self.remove_item(items[nth]) {
-                    Ok(went) => gone.lock()[nth] = went,
+                    Ok(was_removed) => removed.lock()[nth] = was_removed,
                     Err(error) => failures.lock().push(error.to_string()),
                 }
                 Result::Ok(())
@@ -39,11 +46,15 @@ impl Store {
         // These come first, because they make room for the index.
         remove_all(&those(|guard| matches!(guard, Guard::None | Guard::Claim(_) | Guard::Unregistered(_))))?;
         let objects = those(|guard| matches!(guard, Guard::Object(_)));
-        let (mut left, mut batch) = (&objects[..], objects.len());
+        let mut left = &objects[..];
+        let mut batch = objects.len();
         loop {
             let (now, later) = left.split_at(batch.min(left.len()));
             match self.unregister(now.iter().map(|&nth| items[nth]), policy) {
-                Ok(()) => left = remove_all(now).map(|()| later)?,
+                Ok(()) => {
+                    remove_all(now)?;
+                    left = later;
+                }
                 Err(error) if error.is_index_full() && batch > 1 => batch /= 2,
                 Err(error) => return Err(error),
             }
@@ -60,7 +71,7 @@ impl Store {
         let mut roots = those(|guard| matches!(guard, Guard::Root));
         roots.retain(|&nth| stale.contains(&items[nth].shown));
         remove_all(&roots)?;
-        Ok((gone.into_inner(), failures.into_inner()))
+        Ok(Removal { removed: removed.into_inner(), failures: failures.into_inner() })
     }
 
     /// Drops the rows of those of the objects that are still garbage.
@@ -71,7 +82,8 @@ impl Store {
             return Ok(());
         }
         let _no_new_roots = Lock::exclusive(&self.dir, Fixed::Collection)?;
-        let (roots, rows) = (self.roots()?, self.index.all_objects()?);
+        let roots = self.roots()?;
+        let rows = self.index.all_objects()?;
         let survivors: Vec<_> =
             rows.iter().filter(|row| chosen.get(&row.hash) != Some(&row.used)).map(|row| row.hash).collect();
         let references: References = rows.into_iter().map(|row| (row.hash, row.references)).collect();
@@ -82,7 +94,7 @@ impl Store {
         self.index.remove_objects(&garbage)
     }
 
-    /// False if it has come into use.
+    /// Returns false if the item has come into use.
     fn remove_item(&self, item: &Item) -> Result<bool> {
         let remove = |paths: &[PathBuf]| Ok(paths.iter().try_for_each(|path| remove_tree(path)).map(|()| true)?);
         match &item.guard {
@@ -90,12 +102,12 @@ impl Store {
             Guard::Object(hash) => self.remove_unregistered(&hash.leading(), &item.paths),
             Guard::Unregistered(hash) => self.remove_unregistered(hash, &item.paths),
             Guard::Log(key) => match self.try_lock_short_key(key)? {
-                Some(_idle) if !self.index.has_product(key)? => remove(&item.paths),
+                Some(_idle) if !self.index.has_output(key)? => remove(&item.paths),
                 _ => Ok(false),
             },
             Guard::Claim(path) => match process_lease::claim(path)? {
                 None => Ok(false),
-                // Half a git repository is worse than none, so it first leaves the fetchers' sight.
+                // A half-removed git repository would break a fetcher, so it is first moved out of `downloads/`.
                 Some(_claim) if item.kind == GarbageKind::Download => {
                     let name = Hash::of(path.as_os_str().as_encoded_bytes()).short();
                     let aside = self.dir.join("runs").join(name);
@@ -113,7 +125,7 @@ impl Store {
         }
     }
 
-    /// Removes those of an object's files that the index does not know. False if there were others.
+    /// Removes those of an object's files that the index does not know. Returns false if it knows some.
     fn remove_unregistered(&self, hash: &Short, paths: &[PathBuf]) -> Result<bool> {
         let _lock = self.lock_short(hash)?;
         let names = self.index.names(hash)?;

@@ -10,14 +10,15 @@ use crate::store::roots::References;
 use crate::store::{Result, Root, RootKind, Store, disk, process_lease};
 use crate::tree::{Hash, Short};
 
-/// What is removed as one.
+/// A set of paths that are removed together.
 pub struct Item {
     pub kind: GarbageKind,
     pub guard: Guard,
+    /// The path by which the item is reported.
     pub shown: PathBuf,
-    /// In the order of removal.
+    /// The paths, in the order of removal.
     pub paths: Vec<PathBuf>,
-    /// Milliseconds since 1970.
+    /// The time of last use, in milliseconds since 1970.
     pub used: i64,
     pub spared: bool,
     /// The items that stay for as long as this one does.
@@ -27,7 +28,7 @@ pub struct Item {
 /// What must hold at the moment of removal.
 pub enum Guard {
     None,
-    /// No root or survivor references it, and it has not been used again.
+    /// No root or remaining object references the object, and it has not been used again.
     Object(Hash),
     /// The index still does not know these files of an object.
     Unregistered(Short),
@@ -69,12 +70,14 @@ impl Store {
         items.extend(stale.map(|root| Item::at(GarbageKind::Leftover, Guard::Root, root.file)));
         if let Some(age) = policy.older_than {
             let since = disk::now_millis().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
-            items.iter_mut().for_each(|item| item.spared |= item.used > since);
+            for item in &mut items {
+                item.spared |= item.used > since;
+            }
         }
         Ok(items)
     }
 
-    /// Also returns each registered object's place among the items.
+    /// Returns the items, and each registered object's position among them.
     fn survey_objects(&self, roots: &[Root], policy: &Policy) -> Result<(Vec<Item>, HashMap<Hash, usize>)> {
         // The listing goes first, so that no rebuilt index takes in an object that is half removed.
         let mut files = HashMap::<Short, Vec<PathBuf>>::new();
@@ -88,27 +91,35 @@ impl Store {
         let rows = self.index.all_objects()?;
         let by_hash: HashMap<_, _> = rows.iter().enumerate().map(|(nth, row)| (row.hash, nth)).collect();
         let references: References = rows.iter().map(|row| (row.hash, row.references.clone())).collect();
-        let latest = policy.keep.map(|count| self.index.latest(count)).transpose()?.unwrap_or_default();
+        let latest = match policy.keep {
+            Some(count) => self.index.latest(count)?,
+            None => Vec::new(),
+        };
         let held =
             self.reach(roots.iter().flat_map(|root| root.holds(!policy.downloads)).chain(latest), &references)?;
         let labelled: HashSet<_> =
             self.index.all_labels()?.iter().map(|(hash, name)| self.object_path(hash, name)).collect();
 
-        let (mut items, mut leftovers, objects) = (Vec::new(), Vec::new(), self.dir.join("objects"));
+        let objects = self.dir.join("objects");
+        let mut items = Vec::new();
+        let mut leftovers = Vec::new();
         for row in rows {
-            let (shown, mut paths) =
-                (self.object_path(&row.hash, &row.name), files.remove(&row.hash.leading()).unwrap_or_default());
+            let shown = self.object_path(&row.hash, &row.name);
+            let mut paths = files.remove(&row.hash.leading()).unwrap_or_default();
             let unlisted =
                 paths.extract_if(.., |path| *path != shown && path.starts_with(&objects) && !labelled.contains(path));
             leftovers.extend(
                 unlisted.map(|path| Item::at(GarbageKind::Leftover, Guard::Unregistered(row.hash.leading()), path)),
             );
             let needs = row.references.iter().filter_map(|hash| by_hash.get(hash).copied()).collect();
-            let (kind, guard, spared) = (GarbageKind::Object, Guard::Object(row.hash), held.contains(&row.hash));
-            items.push(Item { kind, guard, shown, paths, used: row.used, spared, needs });
+            let guard = Guard::Object(row.hash);
+            let spared = held.contains(&row.hash);
+            items.push(Item { kind: GarbageKind::Object, guard, shown, paths, used: row.used, spared, needs });
         }
         // What is held but has no row is either being added, or waits for `verify --repair`.
-        held.iter().for_each(|hash| _ = files.remove(&hash.leading()));
+        for hash in &held {
+            files.remove(&hash.leading());
+        }
         for (short, paths) in files {
             let shown = paths.last().cloned().unwrap_or_default();
             items.push(Item { paths, ..Item::at(GarbageKind::Leftover, Guard::Unregistered(short), shown) });
@@ -126,8 +137,13 @@ impl Store {
                 items.push(Item::at(GarbageKind::Log, Guard::Log(key), path));
             }
         }
-        for (key, object) in if logs.is_empty() { Vec::new() } else { self.index.products()? } {
-            if let (Some(&log), Some(&object)) = (logs.get(&key.leading()), objects.get(&object)) {
+        if logs.is_empty() {
+            return Ok(());
+        }
+        for (key, object) in self.index.outputs()? {
+            if let Some(&log) = logs.get(&key.leading())
+                && let Some(&object) = objects.get(&object)
+            {
                 items[object].needs.push(log);
             }
         }
@@ -138,7 +154,8 @@ impl Store {
         let living: HashSet<_> = roots.iter().map(|root| &root.file).collect();
         for path in paths_in(&self.dir.join("runs"))? {
             if process_lease::is_lease(&path) && !living.contains(&path) {
-                let (scratch, guard) = (path.with_extension(""), Guard::Claim(path.clone()));
+                let scratch = path.with_extension("");
+                let guard = Guard::Claim(path.clone());
                 items.push(Item {
                     paths: vec![scratch.clone(), path],
                     ..Item::at(GarbageKind::Leftover, guard, scratch)

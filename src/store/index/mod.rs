@@ -5,7 +5,7 @@ mod records;
 mod upkeep;
 
 pub use objects::Row;
-pub use upkeep::Survivors;
+pub use upkeep::Rows;
 
 use std::path::Path;
 use std::time::Duration;
@@ -20,51 +20,60 @@ use super::{Error, Result, remove_tree};
 use crate::tree::Hash;
 
 const MIGRATIONS: [&str; 1] = [include_str!("../../../store-schema/0001.sql")];
+/// The index's `user_version`, which counts its migrations.
+pub const VERSION: u32 = MIGRATIONS.len() as u32;
+/// No drv will have more migrations than this, so a greater version means a corrupt header.
+const MAX_VERSION: u32 = 255;
 
-/// The pages in the write-ahead log at which a process that ends folds them into the index.
+/// A process checkpoints the write-ahead log as it ends, if the log has this many pages.
 const LONG_LOG: i64 = 256;
 const FILE: &str = "index.sqlite";
 
 pub struct Index(Mutex<Connection>);
 
 impl Index {
-    /// A new index starts with what `survivors` finds in the files, so losing one loses nothing else.
-    pub fn open(store: &Path, survivors: impl FnOnce() -> Result<Survivors>) -> Result<Self> {
+    /// A new index starts with the rows that `from_files` gives, so a lost index loses no object or record.
+    pub fn open(store: &Path, from_files: impl FnOnce() -> Result<Rows>) -> Result<Self> {
         // The switch to WAL fails at once, rather than wait, when another process has the file open.
         let _lock = Lock::exclusive(store, Fixed::Schema)?;
         let mut db = Connection::open(store.join(FILE))?;
         db.busy_timeout(Duration::from_secs(600))?;
-        // A commit never waits for the disk, and a power cut loses the last ones whole. Nor does closing wait.
+        // A commit never waits for the disk, and nor does closing. A power cut loses the last commits, each as a whole.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         db.set_transaction_behavior(TransactionBehavior::Immediate);
         db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")?;
         let found = db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?;
-        let known = MIGRATIONS.len() as u32;
-        if found != known {
-            // A new migration comes with a new `format`, so a newer store was refused before this.
-            let pending =
-                MIGRATIONS.get(found as usize..).ok_or_else(|| broken(format!("it has the version {found}")))?;
+        if found > MAX_VERSION {
+            return Err(broken(format!("it has the version {found}")));
+        }
+        if found > VERSION {
+            return Err(Error::NewerFile { path: store.join(FILE), found, known: VERSION });
+        }
+        if found < VERSION {
+            let pending = &MIGRATIONS[found as usize..];
             db.pragma_update(None, "journal_mode", "wal")?;
             let transaction = db.transaction()?;
             pending.iter().try_for_each(|migration| transaction.execute_batch(migration))?;
             if found == 0 {
-                upkeep::restore(&transaction, &survivors()?)?;
+                upkeep::restore(&transaction, &from_files()?)?;
             }
-            transaction.pragma_update(None, "user_version", known)?;
+            transaction.pragma_update(None, "user_version", VERSION)?;
             transaction.commit()?;
         }
         Ok(Self(Mutex::new(db)))
     }
 
-    /// Nobody may have it open.
+    /// Removes the index's files. Nobody may have it open.
     pub fn discard(store: &Path) -> std::io::Result<()> {
         ["-wal", "-shm", "-journal", ""]
             .iter()
             .try_for_each(|suffix| remove_tree(&store.join(format!("{FILE}{suffix}"))))
     }
 
-    /// The first to open the index reads its whole log, and forgets how much of that was folded in. Short runs would
-    /// therefore let it grow for ever: it starts afresh only at a write that follows a checkpoint in the same process.
+    /// Checkpoints a long write-ahead log, and then writes once so that SQLite restarts the log.
+    ///
+    /// The first process to open the index reads the whole log, and forgets how much of it was checkpointed. The log
+    /// restarts only at a write that follows a checkpoint in the same process, so short runs would let it grow for ever.
     pub fn shorten_log(&self) -> Result<()> {
         let db = self.0.lock();
         if db.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get::<_, i64>(1))? >= LONG_LOG {
@@ -93,7 +102,7 @@ impl Index {
         Ok(commit(&mut self.0.lock(), work)?)
     }
 
-    /// A transaction that no power cut undoes once this has returned.
+    /// Runs a transaction that no power cut undoes once this has returned.
     fn durably(&self, work: impl FnOnce(&Transaction) -> rusqlite::Result<()>) -> Result<()> {
         let mut db = self.0.lock();
         db.pragma_update(None, "synchronous", "FULL")?;

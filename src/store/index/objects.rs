@@ -6,6 +6,7 @@ use super::Index;
 use crate::store::{Result, disk};
 use crate::tree::{Hash, Short, Totals};
 
+/// A row of the table `object`. The schema describes its columns.
 #[derive(Clone)]
 pub struct Row {
     pub hash: Hash,
@@ -41,7 +42,7 @@ impl Row {
     }
 }
 
-/// The least and the greatest hash that start so.
+/// The least and the greatest hash that start with `short`.
 pub(super) fn span(short: &Short) -> [Hash; 2] {
     [0, 0xff].map(|filler| Hash(std::array::from_fn(|at| short.0.get(at).copied().unwrap_or(filler))))
 }
@@ -60,7 +61,7 @@ impl Index {
         Ok(row.insert(&self.0.lock())?)
     }
 
-    /// Durable, or a power cut could bring back a trusted row over files that were since removed or written anew.
+    /// The removal is durable. Otherwise a power cut could bring back a trusted row for files that have since changed.
     pub fn remove_objects(&self, hashes: &[Hash]) -> Result<()> {
         self.durably(|db| {
             let mut delete = db.prepare("DELETE FROM object WHERE hash = ?")?;
@@ -76,7 +77,7 @@ impl Index {
         self.execute("UPDATE object SET listing = ? WHERE hash = ?", params![row.listing, row.hash])
     }
 
-    /// The labels of all the object's store paths, its own first. None if it is not registered.
+    /// The labels of all the object's store paths, its own first. An unregistered object has none.
     pub fn names(&self, hash: &Short) -> Result<Vec<String>> {
         let sql = "SELECT name FROM object WHERE hash BETWEEN ?1 AND ?2
                    UNION ALL SELECT name FROM label WHERE object BETWEEN ?1 AND ?2";
@@ -95,6 +96,7 @@ impl Index {
         })
     }
 
+    /// Sets the objects' time of last use to now.
     pub fn touch<'a>(&self, hashes: impl ExactSizeIterator<Item = &'a Hash>) -> Result<()> {
         if hashes.len() == 0 {
             return Ok(());

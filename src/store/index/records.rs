@@ -29,7 +29,7 @@ pub(super) fn put_record(db: &Connection, record: &Record) -> rusqlite::Result<(
 }
 
 impl Index {
-    /// In one transaction, since beginning one costs more than a look-up. So does SQLite's sorter.
+    /// All keys are read in one transaction and sorted here, since both `BEGIN` and `ORDER BY` cost more than a look-up.
     pub fn records_of(&self, keys: &[Hash]) -> Result<Vec<Vec<Record>>> {
         let mut db = self.0.lock();
         let reading = db.transaction_with_behavior(TransactionBehavior::Deferred)?;
@@ -63,13 +63,14 @@ impl Index {
         self.query("SELECT url FROM witness WHERE key = ?", [key], |row| row.get(0))
     }
 
-    pub fn add_witness(&self, key: &Hash, url: &Hash) -> Result<()> {
+    pub fn add_verified_url(&self, key: &Hash, url: &Hash) -> Result<()> {
         self.execute("INSERT OR IGNORE INTO witness VALUES (?, ?)", [key, url])
     }
 
     pub fn costs(&self) -> Result<HashMap<String, Cost>> {
         let costs = self.query("SELECT name, millis, peak_memory FROM cost", [], |row| {
-            let [millis, peak_memory] = [row.get::<_, i64>(1)? as u64, row.get::<_, i64>(2)? as u64];
+            let millis = row.get::<_, i64>(1)? as u64;
+            let peak_memory = row.get::<_, i64>(2)? as u64;
             Ok((row.get(0)?, Cost { duration: Duration::from_millis(millis), peak_memory }))
         });
         Ok(costs?.into_iter().collect())

@@ -8,24 +8,24 @@ use super::{Index, Row, broken};
 use crate::store::{Record, Result};
 use crate::tree::{Hash, Short};
 
-/// What the files say the index should hold.
+/// The rows that the index should hold, according to the files.
 #[derive(Default)]
-pub struct Survivors {
-    /// Each with its further labels.
+pub struct Rows {
+    /// Each object comes with its further labels.
     pub objects: Vec<(Row, Vec<String>)>,
-    /// Oldest first.
+    /// The records, oldest first.
     pub records: Vec<Record>,
 }
 
-pub(super) fn restore(db: &Connection, survivors: &Survivors) -> rusqlite::Result<()> {
-    for (row, labels) in &survivors.objects {
+pub(super) fn restore(db: &Connection, rows: &Rows) -> rusqlite::Result<()> {
+    for (row, labels) in &rows.objects {
         db.prepare_cached("DELETE FROM object WHERE hash BETWEEN ? AND ?")?.execute(span(&row.hash.leading()))?;
         row.insert(db)?;
         for label in labels {
             db.prepare_cached("INSERT INTO label VALUES (?, ?)")?.execute(params![row.hash, label])?;
         }
     }
-    survivors.records.iter().try_for_each(|record| put_record(db, record))
+    rows.records.iter().try_for_each(|record| put_record(db, record))
 }
 
 impl Index {
@@ -38,13 +38,14 @@ impl Index {
     }
 
     /// The key and the object of each record whose object is present.
-    pub fn products(&self) -> Result<Vec<(Hash, Hash)>> {
+    pub fn outputs(&self) -> Result<Vec<(Hash, Hash)>> {
         self.query("SELECT key, object FROM record JOIN object ON hash = object", [], |row| {
             Ok((row.get(0)?, row.get(1)?))
         })
     }
 
-    pub fn has_product(&self, key: &Short) -> Result<bool> {
+    /// Whether the object of any record of this key is present.
+    pub fn has_output(&self, key: &Short) -> Result<bool> {
         let sql = "SELECT 1 FROM record JOIN object ON hash = object WHERE key BETWEEN ? AND ?";
         Ok(!self.query(sql, span(key), |_| Ok(()))?.is_empty())
     }
@@ -65,9 +66,9 @@ impl Index {
         Ok(sums.into_iter().next().unwrap_or_default())
     }
 
-    /// Adds these rows, in place of any for the same things.
-    pub fn restore(&self, survivors: &Survivors) -> Result<()> {
-        self.transaction(|db| restore(db, survivors))
+    /// Adds these rows, in place of any for the same objects and records.
+    pub fn restore(&self, rows: &Rows) -> Result<()> {
+        self.transaction(|db| restore(db, rows))
     }
 
     /// Reads every page, and fails as a query on a broken one would.

@@ -13,7 +13,7 @@ use crate::tree::{File, Hash, Node, Source, TreePath};
 #[derive(Default)]
 pub struct Contents {
     roots: Vec<PathBuf>,
-    /// The paths of a file in the first object that has it. They are distinct inodes, which those of two may not be.
+    /// The paths of a file in the first object that has it. Within one object they are distinct inodes.
     places: HashMap<File, (usize, Vec<TreePath>)>,
 }
 
@@ -38,7 +38,7 @@ impl Contents {
         });
     }
 
-    pub(in crate::store) fn has(&self, file: &File) -> bool {
+    pub(super) fn has(&self, file: &File) -> bool {
         self.places.contains_key(file)
     }
 
@@ -49,7 +49,7 @@ impl Contents {
     }
 
     /// Any file with these bytes, whatever its mode.
-    pub(in crate::store) fn bytes_of(&self, file: &File) -> Option<PathBuf> {
+    pub(super) fn bytes_of(&self, file: &File) -> Option<PathBuf> {
         self.path(file, 0).or_else(|| self.path(&File { executable: !file.executable, ..*file }, 0))
     }
 }
@@ -60,7 +60,7 @@ impl Source for Contents {
     }
 }
 
-pub(in crate::store) fn open_checked(path: Option<PathBuf>, file: &File) -> io::Result<Box<dyn Read + Send>> {
+pub fn open_checked(path: Option<PathBuf>, file: &File) -> io::Result<Box<dyn Read + Send>> {
     if file.size == 0 && file.hash == Hash::of(b"") {
         return Ok(Box::new(io::empty()));
     }
@@ -68,7 +68,7 @@ pub(in crate::store) fn open_checked(path: Option<PathBuf>, file: &File) -> io::
     Ok(Box::new(Checked { inner: fs::File::open(path)?, hasher: blake3::Hasher::new(), expected: *file }))
 }
 
-/// Fails in place of giving its last bytes if they are not the expected ones, so damage never travels on.
+/// A reader that fails at the end of a file whose hash is wrong, so that damage is never copied.
 struct Checked {
     inner: fs::File,
     hasher: blake3::Hasher,

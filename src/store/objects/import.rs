@@ -1,4 +1,4 @@
-//! Copying a user's files in.
+//! Copying a user's files into the store.
 
 use std::cmp::Reverse;
 use std::io::ErrorKind;
@@ -16,11 +16,11 @@ use crate::store::{Error, Object, Result, Staged, Store};
 use crate::tree::{File, Hash, TreePath};
 use crate::watch::Watch;
 
-/// From this many entries on, an edit should not cost reading all the other files back from the pool.
+/// A tree with this many entries is linked from its last import, so that one edit does not re-hash every pooled file.
 const LARGE: u64 = 1000;
 
 impl Store {
-    /// The files must still be what was scanned.
+    /// Stages a local tree. Its files must still be what was scanned.
     pub fn import(&self, local: &Local, watch: &Watch) -> Result<Staged> {
         let totals = local.tree.totals();
         limit::UNPACKED_SIZE.check(totals.bytes)?;
@@ -28,10 +28,15 @@ impl Store {
             return self.copy_in(local, None, watch);
         }
         let note = self.dir.join(format!("scans/{}.last", Hash::of(local.path.as_os_str().as_bytes()).short()));
-        let last = disk::read_checksummed(&note)?.map(|hash| self.object(&hash)).transpose()?.flatten();
-        // Damage to the last copy must not stop the next, whose files are all at hand.
-        let linked = last.and_then(|last| self.copy_in(local, Some(&last), watch).ok());
-        let staged = linked.map_or_else(|| self.copy_in(local, None, watch), Ok)?;
+        let last = match disk::read_checksummed(&note)? {
+            Some(hash) => self.object(&hash)?,
+            None => None,
+        };
+        // Damage to the last import must not stop this one, which can copy every file instead.
+        let staged = match last.and_then(|last| self.copy_in(local, Some(&last), watch).ok()) {
+            Some(linked) => linked,
+            None => self.copy_in(local, None, watch)?,
+        };
         self.write_file(&note, &disk::checksummed(&Object::hash_of(&local.tree, &[])))?;
         Ok(staged)
     }
@@ -61,7 +66,7 @@ impl Store {
                 _ => Err(Error::Changed(origin)),
             }
         };
-        // The kernel lets one thread write to a file, so the largest start first, each on its own.
+        // Only one thread can write to a file, so the largest start first, each on its own.
         let (mut large, small): (Vec<_>, Vec<_>) =
             files.iter().enumerate().partition(|(_, (_, file))| file.size >= hashing::LARGE_FILE);
         large.sort_by_key(|(_, (_, file))| Reverse(file.size));

@@ -7,22 +7,22 @@ use fs_err as fs;
 use rayon::prelude::*;
 
 use super::contents::open_checked;
+use crate::store::disk;
 use crate::store::disk::fill::fill;
 use crate::store::disk::folder::{self, At, BATCH};
-use crate::store::disk::{self};
 use crate::tree::{File, Name, Node, Target, TreePath};
 use crate::watch::Watch;
 
 /// Where one file's inode comes from.
-pub enum Supply {
-    There,
+pub enum Origin {
+    InPlace,
     Link(PathBuf),
     /// An empty file needs no origin.
     Copy(Option<PathBuf>),
 }
 
 enum Leaf<'a> {
-    File(&'a File, Supply),
+    File(&'a File, Origin),
     Symlink(&'a Target),
     Dir,
 }
@@ -30,19 +30,19 @@ enum Leaf<'a> {
 /// A directory and what is to be made in it. The kernel locks a directory to add to it, so threads take one each.
 type Task<'a> = (TreePath, Vec<(&'a Name, Leaf<'a>)>);
 
-/// `supply` is asked once for each file, in an order that depends on the tree alone.
+/// `origin_of` is asked once for each file, in an order that depends on the tree alone.
 pub fn lay_out(
     tree: &Node,
     root: &Path,
     watch: &Watch,
-    mut supply: impl FnMut(&TreePath, &File) -> Supply,
+    mut origin_of: impl FnMut(&TreePath, &File) -> Origin,
 ) -> io::Result<()> {
-    make(At::whole(root), &leaf(&TreePath::default(), tree, &mut supply))?;
+    make(At::whole(root), &leaf(&TreePath::default(), tree, &mut origin_of))?;
     let mut levels = Vec::<Vec<Task>>::new();
     tree.walk(|path, node| {
         let Node::Dir(dir) = node else { return };
-        let leaves = dir.entries().iter().map(|(name, node)| (name, leaf(&path.join(name), node, &mut supply)));
-        let task = (path.clone(), leaves.filter(|(_, leaf)| !matches!(leaf, Leaf::File(_, Supply::There))).collect());
+        let leaves = dir.entries().iter().map(|(name, node)| (name, leaf(&path.join(name), node, &mut origin_of)));
+        let task = (path.clone(), leaves.filter(|(_, leaf)| !matches!(leaf, Leaf::File(_, Origin::InPlace))).collect());
         match levels.get_mut(path.parts().count()) {
             Some(level) => level.push(task),
             None => levels.push(vec![task]),
@@ -60,9 +60,9 @@ pub fn lay_out(
     levels.into_iter().try_for_each(|level| level.into_par_iter().filter(needed).try_for_each(fill))
 }
 
-fn leaf<'a>(path: &TreePath, node: &'a Node, supply: &mut impl FnMut(&TreePath, &File) -> Supply) -> Leaf<'a> {
+fn leaf<'a>(path: &TreePath, node: &'a Node, origin_of: &mut impl FnMut(&TreePath, &File) -> Origin) -> Leaf<'a> {
     match node {
-        Node::File(file) => Leaf::File(file, supply(path, file)),
+        Node::File(file) => Leaf::File(file, origin_of(path, file)),
         Node::Symlink(target) => Leaf::Symlink(target),
         Node::Dir(_) => Leaf::Dir,
     }
@@ -75,9 +75,9 @@ fn make(at: At, leaf: &Leaf) -> io::Result<()> {
             made => made,
         },
         Leaf::Symlink(target) => at.make_symlink(target.as_path()).and_then(|()| at.set_time()),
-        Leaf::File(file, Supply::Link(origin)) => link(file, origin, at),
-        Leaf::File(file, Supply::Copy(origin)) => copy(file, origin.clone(), at),
-        Leaf::File(_, Supply::There) => Ok(()),
+        Leaf::File(file, Origin::Link(origin)) => link(file, origin, at),
+        Leaf::File(file, Origin::Copy(origin)) => copy(file, origin.clone(), at),
+        Leaf::File(_, Origin::InPlace) => Ok(()),
     }
 }
 

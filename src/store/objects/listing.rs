@@ -1,6 +1,6 @@
 //! Where each object's listing lies.
 //!
-//! Most have a file, which also gives their references, so that a lost index can be rebuilt. A tiny object with no
+//! Most objects have a listing file, which also gives their references, so that a lost index can be rebuilt. A tiny object with no
 //! references has none, since that would be a third of its blocks. Its listing is in its row, and a new index gets it by
 //! reading the object.
 
@@ -18,15 +18,15 @@ use crate::watch::Watch;
 
 const TINY: Totals = Totals { entries: 4, bytes: 4096 };
 
-pub(in crate::store) struct Listing {
+pub struct Listing {
     pub hash: Hash,
     pub references: Vec<Hash>,
     pub tree: Node,
 }
 
 impl Listing {
-    /// `None` if the file is missing, or is not the listing that its name promises. One that is only past a limit is
-    /// an error, since it must not pass for damage. Its checksum costs far less than hashing the tree again.
+    /// `None` if the file is missing, or is not the listing that its name promises. A listing past a limit is an
+    /// error, since it must not pass for damage. Checking the checksum costs far less than hashing the tree again.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let bytes = disk::if_present(fs::read(path))?.unwrap_or_default();
         let decoded = disk::checked(&bytes).and_then(|body| encoding::decode::<(Hash, Vec<Hash>, &[u8])>(body).ok());
@@ -36,7 +36,7 @@ impl Listing {
         }
     }
 
-    /// That of the store path `path`, if it has no references and is whole.
+    /// Makes the listing from the files at a store path, if the object has no references and is intact.
     pub fn of_object(path: &Path, promised: &Short) -> Option<Self> {
         let tree = scan::exactly(path, &Watch::default()).ok()?;
         let hash = Object::hash_of(&tree, &[]);
@@ -45,14 +45,7 @@ impl Listing {
 }
 
 impl Row {
-    pub(in crate::store) fn new(
-        hash: Hash,
-        name: String,
-        references: Vec<Hash>,
-        tree: &Node,
-        used: i64,
-        boot: &str,
-    ) -> Self {
+    pub fn new(hash: Hash, name: String, references: Vec<Hash>, tree: &Node, used: i64, boot: &str) -> Self {
         let totals = tree.totals();
         let is_tiny = references.is_empty() && totals.entries <= TINY.entries && totals.bytes <= TINY.bytes;
         Self {
@@ -78,7 +71,7 @@ impl Store {
         self.listed(&row)?.ok_or_else(|| Error::Damaged(self.listing_path(hash)))
     }
 
-    /// `None` if it is lost or damaged.
+    /// The object's tree, or `None` if its listing is lost or damaged.
     pub(in crate::store) fn listed(&self, row: &Row) -> Result<Option<Node>> {
         Ok(match &row.listing {
             Some(bytes) => Node::from_listing(bytes).ok().filter(|tree| Object::hash_of(tree, &[]) == row.hash),
@@ -86,7 +79,8 @@ impl Store {
         })
     }
 
-    /// Unless the row has it. Nobody reads the file before that row exists, so it needs no rename.
+    /// Writes the listing file, unless the row holds the listing. Nobody reads the file before the row exists, so it
+    /// needs no rename.
     pub(in crate::store) fn write_listing(&self, row: &Row, tree: &Node) -> io::Result<()> {
         if row.listing.is_some() {
             return Ok(());

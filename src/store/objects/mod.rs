@@ -26,7 +26,7 @@ pub struct Object {
     /// The label in `path`.
     pub name: String,
     pub path: PathBuf,
-    /// Sorted.
+    /// The references, sorted.
     pub references: Vec<Hash>,
     pub totals: Totals,
 }
@@ -90,19 +90,19 @@ impl Store {
         self.dir.join(format!("attachments/{}.{kind}", hash.short()))
     }
 
-    fn put_to_use(&self, row: Row) -> Object {
+    fn mark_in_use(&self, row: Row) -> Object {
         let Row { hash, name, references, totals, .. } = row;
         let object = Object { hash, path: self.object_path(&hash, &name), name, references, totals };
         self.in_use.lock().insert(hash, object.clone());
         object
     }
 
-    /// Whether the index knows the object. Nothing is leased or checked, so this is for looking, not for using.
+    /// Whether the index knows the object. Nothing is leased or checked, so the object may not be used on this answer.
     pub fn has(&self, hash: &Hash) -> Result<bool> {
         Ok(self.index.object(hash)?.is_some())
     }
 
-    /// Where it lies, on the same terms.
+    /// The object's store path. As with [`Self::has`], nothing is leased or checked.
     pub fn path_of(&self, hash: &Hash) -> Result<Option<PathBuf>> {
         Ok(self.index.object(hash)?.map(|row| self.object_path(hash, &row.name)))
     }
@@ -123,7 +123,7 @@ impl Store {
             Lookup::Absent => Ok(None),
             Lookup::Unverified => {
                 let _lock = self.lock_entry(hash)?;
-                Ok(self.verify_if_needed(hash, watch)?.map(|row| self.put_to_use(row)))
+                Ok(self.verify_if_needed(hash, watch)?.map(|row| self.mark_in_use(row)))
             }
         }
     }
@@ -136,7 +136,7 @@ impl Store {
         self.lease(hash)?;
         Ok(match self.index.object(hash)? {
             None => Lookup::Absent,
-            Some(row) if self.is_beyond_doubt(&row) => Lookup::Ready(self.put_to_use(row)),
+            Some(row) if self.is_trusted(&row) => Lookup::Ready(self.mark_in_use(row)),
             Some(_) => Lookup::Unverified,
         })
     }
@@ -182,7 +182,8 @@ impl Store {
             Leave(Object),
         }
         let mut pending: Vec<_> = hashes.iter().rev().copied().map(Visit::Enter).collect();
-        let (mut closure, mut seen) = (Vec::new(), HashSet::new());
+        let mut closure = Vec::new();
+        let mut seen = HashSet::new();
         while let Some(visit) = pending.pop() {
             match visit {
                 Visit::Enter(hash) if seen.insert(hash) => {
@@ -205,7 +206,7 @@ impl Store {
         self.lease(&hash)?;
         let _lock = self.lock_entry(&hash)?;
         if let Some(row) = self.verify_if_needed(&hash, &Watch::default())? {
-            return Ok(self.put_to_use(row));
+            return Ok(self.mark_in_use(row));
         }
         let row = Row::new(hash, label(name), references, staged.tree(), disk::now_millis(), &self.boot);
         let path = self.object_path(&hash, &row.name);
@@ -220,7 +221,7 @@ impl Store {
             _ = disk::remove_tree(&self.listing_path(&hash)).and_then(|()| disk::remove_tree(&path));
             return Err(error);
         }
-        Ok(self.put_to_use(row))
+        Ok(self.mark_in_use(row))
     }
 
     fn publish(&self, staged: &Staged, path: &Path) -> Result<()> {
@@ -230,18 +231,18 @@ impl Store {
             if !matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists) {
                 return Err(error.into());
             }
-            // A process was killed between this rename and its row.
+            // An earlier process was killed after this rename and before it added the row.
             disk::remove_tree(path)?;
             fs::rename(staged.path(), path)?;
         }
-        // Last, because moving a directory to another parent takes the right to write in it.
+        // The top is sealed last, because moving a directory to another parent needs write permission on it.
         if staged.tree().as_dir().is_some() {
             disk::seal_dir(path)?;
         }
         Ok(())
     }
 
-    /// The object at the store path that ends in `name`, which is made of hard links if it lies under another.
+    /// The object at the store path that ends in `name`, which is made of hard links if the object has another name.
     pub fn labelled(&self, object: &Object, name: &str, watch: &Watch) -> Result<Object> {
         let name = label(name);
         let labelled = Object { path: self.object_path(&object.hash, &name), name, ..object.clone() };
@@ -250,7 +251,8 @@ impl Store {
                 && labelled.path.symlink_metadata().is_ok())
         };
         if labelled.name != object.name && !is_there()? {
-            let (mut staging, tree) = (self.staging(watch)?, self.listing(&object.hash)?);
+            let mut staging = self.staging(watch)?;
+            let tree = self.listing(&object.hash)?;
             staging.draw_on(object, &tree);
             let staged = staging.finish(tree)?;
             let _lock = self.lock_entry(&object.hash)?;

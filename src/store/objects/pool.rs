@@ -1,6 +1,6 @@
-//! Equal files of different objects as one inode.
+//! The pool, through which equal files of different objects share one inode.
 //!
-//! `files/` holds a hard link to each distinct file, under its hash. It is only a hint: a file is read back before it
+//! `files/` holds a hard link to each distinct file, under its hash. It is only a hint: a file is re-hashed before it
 //! is shared, so neither a power cut nor an edit can spread, and an entry may vanish at any moment.
 
 use std::collections::HashSet;
@@ -19,20 +19,20 @@ use crate::watch::Watch;
 
 /// What the pool holds.
 #[derive(Default)]
-pub(in crate::store) struct Census {
+pub struct PoolUsage {
     /// The inodes that have a name elsewhere too.
     pub shared: HashSet<u64>,
     pub unshared_bytes: u64,
 }
 
 impl Store {
-    pub(in crate::store) fn pool_path(&self, file: &File) -> PathBuf {
+    pub(super) fn pool_path(&self, file: &File) -> PathBuf {
         let name = file.hash.short();
         self.dir.join(format!("files/{}/{}{}", &name[..1], &name[1..], if file.executable { "x" } else { "" }))
     }
 
-    /// Makes `target` a link to the store's copy of `file`, and fails if that is not sound.
-    pub(in crate::store) fn link_from_pool(&self, file: &File, target: &Path, watch: &Watch) -> io::Result<()> {
+    /// Makes `target` a link to the store's copy of `file`, and fails if that copy is damaged.
+    pub(super) fn link_from_pool(&self, file: &File, target: &Path, watch: &Watch) -> io::Result<()> {
         // Linking first pins the inode, so that the one checked is the one used.
         let at = At::whole(target);
         at.link_to(&self.pool_path(file))?;
@@ -45,15 +45,18 @@ impl Store {
         Err(ErrorKind::InvalidData.into())
     }
 
-    /// Each new file either joins the pool or gives way to its equal there.
-    pub(in crate::store) fn share(&self, staged: &Staged) -> io::Result<()> {
+    /// Each new file is added to the pool, or replaced by a link to its equal there.
+    pub(super) fn share(&self, staged: &Staged) -> io::Result<()> {
         staged.fresh.par_iter().try_for_each(|(path, file)| self.share_file(path, file))
     }
 
     fn share_file(&self, path: &Path, file: &File) -> io::Result<()> {
         let pooled = self.pool_path(file);
         let mut linked = fs::hard_link(path, &pooled);
-        if let (Err(ErrorKind::NotFound), Some(parent)) = (linked.as_ref().map_err(io::Error::kind), pooled.parent()) {
+        if let Err(error) = &linked
+            && error.kind() == ErrorKind::NotFound
+            && let Some(parent) = pooled.parent()
+        {
             fs::create_dir_all(parent)?;
             linked = fs::hard_link(path, &pooled);
         }
@@ -71,7 +74,7 @@ impl Store {
     }
 
     /// Takes a failed commit's files out again, so that their room is freed with its scratch.
-    pub(in crate::store) fn unshare(&self, files: &[(PathBuf, File)]) {
+    pub(super) fn unshare(&self, files: &[(PathBuf, File)]) {
         for (_, file) in files {
             let pooled = self.pool_path(file);
             if At::whole(&pooled).stat().is_ok_and(|stat| stat.links <= 2) {
@@ -83,22 +86,27 @@ impl Store {
     fn each_pooled(&self, visit: impl Fn(At, Stat) -> io::Result<()> + Sync) -> io::Result<()> {
         folder::paths_in(&self.dir.join("files"))?.par_iter().filter(|dir| dir.is_dir()).try_for_each(|dir| {
             folder::listed(dir, |folder, entries| {
-                let mut files = entries.iter().map(|entry| folder.at(&entry.name));
-                files.try_for_each(|file| disk::if_present(file.stat())?.map_or(Ok(()), |stat| visit(file, stat)))
+                for entry in &entries {
+                    let file = folder.at(&entry.name);
+                    if let Some(stat) = disk::if_present(file.stat())? {
+                        visit(file, stat)?;
+                    }
+                }
+                Ok(())
             })
         })
     }
 
-    pub(in crate::store) fn pool_census(&self) -> io::Result<Census> {
-        let census = Mutex::new(Census::default());
+    pub(in crate::store) fn pool_usage(&self) -> io::Result<PoolUsage> {
+        let usage = Mutex::new(PoolUsage::default());
         self.each_pooled(|_, stat| {
             match stat.links {
-                1 => census.lock().unshared_bytes += stat.on_disk,
-                _ => _ = census.lock().shared.insert(stat.inode),
+                1 => usage.lock().unshared_bytes += stat.on_disk,
+                _ => _ = usage.lock().shared.insert(stat.inode),
             }
             Ok(())
         })?;
-        Ok(census.into_inner())
+        Ok(usage.into_inner())
     }
 
     /// Removes the files that no object has any more.

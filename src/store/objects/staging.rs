@@ -1,4 +1,4 @@
-//! An object in the making: contents arrive one by one, and a listing then says where they belong.
+//! Staging a new object: its files are written one by one, and a listing then says where they belong.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind, Read};
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::contents::open_checked;
-use super::lay_out::{Supply, lay_out};
+use super::lay_out::{Origin, lay_out};
 use crate::limit;
 use crate::store::disk::fill::fill;
 use crate::store::disk::folder::BATCH;
@@ -23,7 +23,7 @@ pub struct Staging<'a> {
     store: &'a Store,
     watch: Watch,
     root: Scratch,
-    pub(in crate::store) bases: Contents,
+    pub(super) bases: Contents,
     written: Mutex<Written>,
 }
 
@@ -35,26 +35,27 @@ struct Written {
     by_hash: HashMap<Hash, PathBuf>,
     /// The files that were linked from the pool.
     pooled: HashSet<File>,
-    /// Those, and the ones that some thread has begun to link.
+    /// The files that some thread has linked from the pool, or has begun to.
     claimed: HashSet<File>,
     bytes: u64,
     /// Some write failed, and what it left must not become part of the object.
-    spoiled: bool,
+    has_failed_write: bool,
 }
 
 /// A whole tree on the store's disk, ready for [`Store::commit`].
 pub struct Staged {
     path: PathBuf,
     tree: Node,
-    /// One path for each distinct file that the pool has yet to see.
-    pub(in crate::store) fresh: Vec<(PathBuf, File)>,
+    /// One path for each distinct file that is not in the pool yet.
+    pub(super) fresh: Vec<(PathBuf, File)>,
     _scratch: Option<Scratch>,
 }
 
 impl Staged {
-    /// `shared` tells the files that are already another object's inode somewhere in this tree.
+    /// `shared` says whether a file already shares its inode with another object, somewhere in this tree.
     fn new(path: &Path, tree: Node, shared: impl Fn(&File) -> bool) -> Self {
-        let (mut fresh, mut seen) = (Vec::new(), HashSet::new());
+        let mut fresh = Vec::new();
+        let mut seen = HashSet::new();
         tree.walk(|at, node| {
             if let Node::File(file) = node
                 && file.size > 0
@@ -80,7 +81,7 @@ impl Staged {
     }
 
     /// Makes every directory but the top one read-only.
-    pub(in crate::store) fn seal_below(&self) -> io::Result<()> {
+    pub(super) fn seal_below(&self) -> io::Result<()> {
         let mut dirs = Vec::new();
         self.tree.walk(|path, node| {
             if node.as_dir().is_some() && !path.is_root() {
@@ -93,7 +94,8 @@ impl Staged {
 
 impl Store {
     pub fn staging(&self, watch: &Watch) -> Result<Staging<'_>> {
-        let (root, watch) = (self.scratch_path()?, watch.clone());
+        let root = self.scratch_path()?;
+        let watch = watch.clone();
         Ok(Staging { store: self, watch, root, bases: Contents::default(), written: Mutex::default() })
     }
 
@@ -105,7 +107,7 @@ impl Store {
         Ok(Staged::new(own.path(), file.into(), |_| false).owning(own))
     }
 
-    /// Takes a directory on the store's disk that nothing writes to any more, such as a build's output, where it lies.
+    /// Stages a directory in place, such as a build's output. It is on the store's disk, and nothing writes to it now.
     pub fn adopt(&self, path: &Path, watch: &Watch) -> Result<Staged> {
         let tree = scan::sealing(path, watch, &|file, stat| {
             // Its other names may lie outside the output, and no two paths of an object may be one inode.
@@ -140,10 +142,10 @@ impl Staging<'_> {
             return Ok(false);
         }
         let Ok((aside, ())) = self.place(path, |target| self.store.link_from_pool(file, target, &self.watch)) else {
-            self.written.lock().spoiled = true;
+            self.written.lock().has_failed_write = true;
             return Ok(false);
         };
-        self.note(path, aside, *file)?;
+        self.register(path, aside, *file)?;
         self.written.lock().pooled.insert(*file);
         Ok(true)
     }
@@ -152,7 +154,10 @@ impl Staging<'_> {
     fn place<T>(&self, path: &TreePath, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<(Option<Scratch>, T)> {
         let target = path.under(self.root.path());
         let mut created = create(&target);
-        if let (Err(ErrorKind::NotFound), Some(parent)) = (created.as_ref().map_err(io::Error::kind), target.parent()) {
+        if let Err(error) = &created
+            && error.kind() == ErrorKind::NotFound
+            && let Some(parent) = target.parent()
+        {
             created = fs::create_dir_all(parent).and_then(|()| create(&target));
         }
         if let Ok(created) = created {
@@ -163,20 +168,16 @@ impl Staging<'_> {
         Ok((Some(aside), created))
     }
 
-    pub(in crate::store) fn create(
-        &self,
-        path: &TreePath,
-        write: impl FnOnce(fs::File) -> io::Result<File>,
-    ) -> io::Result<File> {
+    pub(super) fn create(&self, path: &TreePath, write: impl FnOnce(fs::File) -> io::Result<File>) -> io::Result<File> {
         let filled = self
             .place(path, |target| fs::File::create_new(target))
             .and_then(|(aside, target)| Ok((aside, write(target)?)));
-        let (aside, file) = filled.inspect_err(|_| self.written.lock().spoiled = true)?;
-        self.note(path, aside, file)?;
+        let (aside, file) = filled.inspect_err(|_| self.written.lock().has_failed_write = true)?;
+        self.register(path, aside, file)?;
         Ok(file)
     }
 
-    fn note(&self, path: &TreePath, aside: Option<Scratch>, file: File) -> io::Result<()> {
+    fn register(&self, path: &TreePath, aside: Option<Scratch>, file: File) -> io::Result<()> {
         let place = || aside.as_ref().map_or_else(|| path.under(self.root.path()), |aside| aside.path().into());
         let mut written = self.written.lock();
         written.by_hash.entry(file.hash).or_insert_with(place);
@@ -198,10 +199,11 @@ impl Staging<'_> {
         let shared = |file: &File| written.pooled.contains(file) || self.bases.has(file);
 
         let in_listing = |(path, file): (&TreePath, &File)| tree.get(path).and_then(Node::as_file) == Some(file);
-        let in_place = !written.spoiled && written.aside.is_empty() && written.in_place.iter().all(in_listing);
+        let in_place = !written.has_failed_write && written.aside.is_empty() && written.in_place.iter().all(in_listing);
         let elsewhere = if in_place { None } else { Some(self.store.scratch_path()?) };
         let target = elsewhere.as_ref().unwrap_or(&self.root).path();
 
+        // If the tree is laid out anew, each written file can be linked into it once.
         let mut spare = HashMap::<File, Vec<PathBuf>>::new();
         if !in_place {
             let placed = written.in_place.iter().map(|(path, file)| (path.under(self.root.path()), *file));
@@ -212,13 +214,13 @@ impl Staging<'_> {
         let mut taken = HashMap::<File, usize>::new();
         lay_out(&tree, target, &self.watch, |path, file| {
             if in_place && written.in_place.contains_key(path) {
-                return Supply::There;
+                return Origin::InPlace;
             }
             let nth = taken.entry(*file).and_modify(|nth| *nth += 1).or_default();
-            let based = if written.pooled.contains(file) { None } else { self.bases.path(file, *nth) };
-            match based.or_else(|| spare.get_mut(file)?.pop()) {
-                Some(origin) if file.size > 0 => Supply::Link(origin),
-                _ => Supply::Copy(written.by_hash.get(&file.hash).cloned().or_else(|| self.bases.bytes_of(file))),
+            let in_base = if written.pooled.contains(file) { None } else { self.bases.path(file, *nth) };
+            match in_base.or_else(|| spare.get_mut(file)?.pop()) {
+                Some(origin) if file.size > 0 => Origin::Link(origin),
+                _ => Origin::Copy(written.by_hash.get(&file.hash).cloned().or_else(|| self.bases.bytes_of(file))),
             }
         })?;
         Ok(Staged::new(target, tree, shared).owning(elsewhere.unwrap_or(self.root)))

@@ -1,6 +1,7 @@
-//! Reading the whole store back, and mending it.
+//! Verifying and repairing the whole store.
 
-pub mod check;
+mod check;
+mod inspect;
 pub mod reindex;
 
 use std::collections::BTreeMap;
@@ -10,11 +11,12 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::disk::folder::At;
-use super::index::Row;
-use super::{Result, Store, disk, remove_tree};
+use super::{Record, Result, Store, remove_tree};
 use crate::tree::Hash;
 use crate::watch::Watch;
-use check::{Flaw, Flaws, IN_DOUBT, Seen};
+use check::UNVERIFIED;
+pub use inspect::Flaw;
+use inspect::{Flaws, InodeHashes};
 
 #[derive(Default)]
 pub struct Findings {
@@ -23,7 +25,7 @@ pub struct Findings {
     pub damage: Vec<Damage>,
     /// How many rows a repair corrected or added.
     pub reindexed: usize,
-    /// The objects that a repair could not mend where they lay, with the store paths that they had.
+    /// The objects that a repair could not mend in place, with the store paths that they had.
     pub set_aside: Vec<(Hash, PathBuf)>,
 }
 
@@ -36,46 +38,48 @@ pub struct Damage {
 }
 
 impl Store {
-    /// Re-hashes every object and checks every record and root. What is damaged is read again before its next use.
+    /// Re-hashes every object and checks every record and root. A damaged object is re-hashed before its next use.
     pub fn verify(&self, watch: &Watch) -> Result<Findings> {
         self.index.check_integrity()?;
         self.examine(false, watch)
     }
 
-    /// The same, but puts right what takes no new bytes and sets the rest aside.
+    /// Like [`Self::verify`], but mends each object that has lost no bytes, and sets the other damaged ones aside.
     pub fn repair(&self, watch: &Watch) -> Result<Findings> {
-        // Or an object that a collection has unregistered would come back.
+        // Without this lock, an object that a collection has just unregistered would be registered again.
         let _collector = self.lock_collector(watch)?;
         let reindexed = self.reconcile()?;
         Ok(Findings { reindexed, ..self.examine(true, watch)? })
     }
 
     fn examine(&self, repair: bool, watch: &Watch) -> Result<Findings> {
-        let (rows, seen) = (self.index.all_objects()?, Seen::default());
+        let rows = self.index.all_objects()?;
+        let hashes = InodeHashes::default();
         let mut findings = Findings {
             objects: rows.len(),
             bytes: rows.iter().map(|row| row.totals.bytes).sum(),
             ..Findings::default()
         };
         watch.begin(0, findings.bytes);
-        let suspect = |row| Ok((!self.flaws(row, &seen, watch)?.is_empty()).then_some(row));
-        let suspects: Vec<&Row> = rows.par_iter().map(suspect).filter_map(Result::transpose).collect::<Result<_>>()?;
+        let first_pass: Vec<_> = rows.par_iter().map(|row| self.flaws(row, &hashes, watch)).collect::<Result<_>>()?;
 
         // The first pass took no lock, so it may have met a collection or a new label half way.
-        let (mut flaws, mut damaged) = (Flaws::new(), Vec::new());
-        for Row { hash, .. } in suspects {
+        let mut flaws = Flaws::new();
+        let mut damaged = Vec::new();
+        for (row, _) in rows.iter().zip(first_pass).filter(|(_, flaws)| !flaws.is_empty()) {
+            let hash = &row.hash;
             let _lock = self.lock_entry(hash)?;
             let Some(row) = self.index.object(hash)? else { continue };
-            let confirmed = self.flaws(&row, &Seen::default(), watch)?;
+            let confirmed = self.flaws(&row, &InodeHashes::default(), watch)?;
             if !confirmed.is_empty() {
-                self.index.set_boot(hash, Some(IN_DOUBT))?;
+                self.index.set_boot(hash, Some(UNVERIFIED))?;
                 flaws.extend(confirmed);
                 damaged.push(hash);
             }
         }
-        let broken_roots = self.read_roots()?.1;
-        let papers = self.broken_records()?.into_iter().chain(broken_roots.iter().cloned());
-        findings.damage = by_file(flaws.into_iter().chain(papers.map(|path| (path, Flaw::Bookkeeping))));
+        let (_, broken_roots) = self.read_roots()?;
+        let bookkeeping = self.broken_records()?.into_iter().chain(broken_roots.iter().cloned());
+        findings.damage = by_file(flaws.into_iter().chain(bookkeeping.map(|path| (path, Flaw::Bookkeeping))));
 
         if repair {
             broken_roots.iter().try_for_each(|path| remove_tree(path))?;
@@ -94,13 +98,13 @@ impl Store {
     fn broken_records(&self) -> Result<Vec<PathBuf>> {
         let records = self.index.all_records()?;
         let differs = |record: &&_| {
-            !disk::read_checksummed(&self.record_path(record)).is_ok_and(|file| file.as_ref() == Some(*record))
+            !Record::read_file(&self.record_path(record)).is_ok_and(|file| file.as_ref() == Some(*record))
         };
         let mut broken = Vec::new();
         for record in records.par_iter().filter(differs).collect::<Vec<_>>() {
             let _lock = self.lock_record(record)?;
-            // A file that is ahead of its row is what a kill between the two leaves, and does no harm.
-            if let (Some(_), None) = self.record_twice(record)? {
+            // A kill between the two writes leaves the file newer than the row, which does no harm.
+            if let (Some(_), None) = self.record_row_and_file(record)? {
                 broken.push(self.record_path(record));
             }
         }

@@ -4,6 +4,8 @@
 //! until the link is seen to be gone. Not finding the link is not enough: it may lie in a container, or on a disk that
 //! is not mounted, so the file also says through which mount the link was made.
 
+mod usage;
+
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
@@ -13,18 +15,16 @@ use std::time::SystemTime;
 
 use bstr::BString;
 use fs_err as fs;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::disk::mount::View;
-use super::disk::usage::Footprint;
 use super::disk::{self, folder};
 use super::lock::{Fixed, Lock};
 use super::objects::is_store_path;
 use super::objects::listing::Listing;
-use super::{Error, Object, Result, Store, process_lease, remove_tree};
+use super::process_lease::{self, Lease};
+use super::{Error, Object, Result, Store, format, remove_tree};
 use crate::tree::Hash;
-use crate::watch::Watch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -44,9 +44,9 @@ pub struct Root {
     /// A link's path, a keep's name, or a process's id.
     pub name: String,
     pub since: SystemTime,
-    /// Their closures are held.
+    /// The root holds the closures of these objects.
     pub objects: Vec<Hash>,
-    /// The pinned downloads that those were made from. They need not be present.
+    /// The pinned downloads that the objects were made from. They need not be present.
     pub downloads: Vec<Hash>,
     /// The object and the label that a link leads to.
     pub target: Option<(Hash, String)>,
@@ -54,7 +54,7 @@ pub struct Root {
 }
 
 impl Root {
-    /// What must be present for it to be of use.
+    /// The objects whose closures must be present for the root to be complete.
     pub fn needs(&self) -> impl Iterator<Item = Hash> {
         self.objects.iter().copied().chain(self.target.as_ref().map(|(hash, _)| *hash))
     }
@@ -65,7 +65,7 @@ impl Root {
     }
 }
 
-/// What tells one root's file from another's. A link's target is part of it, so that the old target stays held until
+/// A root's identity, whose hash names its file. A link's target is part of it, so that the old target stays held until
 /// the link has really changed.
 #[derive(Serialize, Deserialize)]
 enum Anchor {
@@ -73,8 +73,9 @@ enum Anchor {
     Keep { name: String, object: Hash },
 }
 
+/// Version 1 of a root's file. A change to it, or to a type in it, needs a new version.
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct RootV1 {
     anchor: Anchor,
     target: Option<(Hash, String)>,
     objects: Vec<Hash>,
@@ -92,25 +93,25 @@ impl Store {
     /// Makes `link` lead to `target`, and hold that and `objects`. All must be leased.
     pub fn add_link(&self, link: &Path, target: &Object, objects: &[Hash], downloads: &[Hash]) -> Result<()> {
         let link = std::path::absolute(link).map_err(disk::failed("find", link))?;
-        let (Some(dir), Some(name)) = (link.parent(), link.file_name()) else { return Err(Error::Occupied(link)) };
+        let Some((dir, name)) = link.parent().zip(link.file_name()) else { return Err(Error::Occupied(link)) };
         fs::create_dir_all(dir)?;
         let link = fs::canonicalize(dir)?.join(name);
-        let (path, view) = (BString::from(link.as_os_str().as_bytes()), View::of(&link, &self.boot)?);
+        let path = BString::from(link.as_os_str().as_bytes());
+        let view = View::of(&link, &self.boot)?;
         let anchor = |target: &Path| Anchor::Link { path: path.clone(), view: view.clone(), target: last_part(target) };
 
-        let _turn = self.lock_entry(&Hash::of(&path))?;
+        let _lock = self.lock_entry(&Hash::of(&path))?;
         let old = match fs::read_link(&link) {
             Ok(old) if is_store_path(&old) => Some(old),
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             Err(error) if error.kind() != ErrorKind::InvalidInput => return Err(error.into()),
             _ => return Err(Error::Occupied(link)),
         };
-        // Between its file and its link, a root would look stale.
+        // A root looks stale from when its file is written until its link is made.
         let _no_collection = Lock::shared(&self.dir, Fixed::Collection)?;
-        let leads_to = Some((target.hash, target.name.clone()));
-        self.save_root(Saved {
+        self.save_root(RootV1 {
             anchor: anchor(&target.path),
-            target: leads_to,
+            target: Some((target.hash, target.name.clone())),
             objects: objects.into(),
             downloads: downloads.into(),
         })?;
@@ -130,8 +131,7 @@ impl Store {
     /// Holds an object under a name, beside whatever was kept under it before.
     pub fn keep(&self, name: &str, object: &Object, downloads: &[Hash]) -> Result<()> {
         let anchor = Anchor::Keep { name: name.into(), object: object.hash };
-        self.save_root(Saved { anchor, target: None, objects: vec![object.hash], downloads: downloads.into() })?;
-        Ok(fs::File::open(self.dir.join("roots"))?.sync_all()?)
+        Ok(self.save_root(RootV1 { anchor, target: None, objects: vec![object.hash], downloads: downloads.into() })?)
     }
 
     /// The downloads that the roots hold for an object. A store path alone does not tell what it was made from.
@@ -140,10 +140,10 @@ impl Store {
         Ok(holders.flat_map(|root| root.downloads).collect())
     }
 
-    /// A link that can be seen goes with its root.
+    /// Removes a root, and its link if that can be seen from here.
     pub fn remove_root(&self, root: &Root) -> Result<()> {
-        if let (RootKind::Link, Some(Saved { anchor: Anchor::Link { path, .. }, .. })) =
-            (root.kind, disk::read_checksummed(&root.file)?)
+        if root.kind == RootKind::Link
+            && let Some(RootV1 { anchor: Anchor::Link { path, .. }, .. }) = format::read_versioned(&root.file)?
         {
             disk::if_present(fs::remove_file(OsStr::from_bytes(&path)))?;
         }
@@ -154,10 +154,11 @@ impl Store {
         self.dir.join("roots").join(Hash::tagged("drv root 1", anchor).short())
     }
 
-    fn save_root(&self, mut saved: Saved) -> io::Result<()> {
+    fn save_root(&self, mut saved: RootV1) -> io::Result<()> {
         saved.downloads.sort_unstable();
         saved.downloads.dedup();
-        let (path, bytes) = (self.root_path(&saved.anchor), disk::checksummed(&saved));
+        let path = self.root_path(&saved.anchor);
+        let bytes = disk::checksummed(&saved);
         if fs::read(&path).is_ok_and(|old| old == bytes) { Ok(()) } else { self.write_durably(&path, &bytes) }
     }
 
@@ -169,24 +170,25 @@ impl Store {
 
     /// The roots, and the files that are damaged.
     pub(super) fn read_roots(&self) -> Result<(Vec<Root>, Vec<PathBuf>)> {
-        // Leases first: a process saves its root before its lease ends, so one of the two is seen.
-        let running =
-            process_lease::leases(&self.dir)?.into_iter().map(|process_lease::Lease { path, since, objects }| {
-                let name = last_part(&path).split('-').next().unwrap_or_default().into();
-                Root { kind: RootKind::Running, name, since, objects, downloads: Vec::new(), target: None, file: path }
-            });
-        let (mut roots, mut broken): (Vec<_>, _) = (running.collect(), Vec::new());
+        // Leases are read first. A process saves its root before its lease ends, so one of the two is seen.
+        let mut roots = Vec::new();
+        for Lease { path, since, objects } in process_lease::leases(&self.dir)? {
+            let name = last_part(&path).split('-').next().unwrap_or_default().into();
+            let kind = RootKind::Running;
+            roots.push(Root { kind, name, since, objects, downloads: Vec::new(), target: None, file: path });
+        }
+        let mut broken = Vec::new();
         for file in folder::paths_in(&self.dir.join("roots"))? {
-            let saved = disk::read_checksummed::<Saved>(&file)?;
+            let saved = format::read_versioned::<RootV1>(&file)?;
             let Some(metadata) = disk::if_present(fs::metadata(&file))? else { continue };
-            let Some(Saved { anchor, target, objects, downloads }) = saved else {
+            let Some(RootV1 { anchor, target, objects, downloads }) = saved else {
                 broken.push(file);
                 continue;
             };
             let (kind, name) = match anchor {
                 Anchor::Keep { name, .. } => (RootKind::Keep, name),
                 Anchor::Link { path, view, target } => {
-                    (self.look_for(Path::new(OsStr::from_bytes(&path)), &view, &target), path.to_string())
+                    (self.link_state(Path::new(OsStr::from_bytes(&path)), &view, &target), path.to_string())
                 }
             };
             roots.push(Root { kind, name, since: metadata.modified()?, objects, downloads, target, file });
@@ -195,26 +197,27 @@ impl Store {
         Ok((roots, broken))
     }
 
-    fn look_for(&self, link: &Path, view: &View, target: &str) -> RootKind {
+    fn link_state(&self, link: &Path, view: &View, target: &str) -> RootKind {
         let is_gone = match fs::read_link(link) {
-            // Only the last part, because a container may have the store at another path.
+            // Only the last part is compared, because a container may have the store at another path.
             Ok(found) if last_part(&found) == target => return RootKind::Link,
             Ok(_) => true,
             Err(error) => {
                 matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidInput)
             }
         };
-        let in_sight = || View::of(link, &self.boot).is_ok_and(|here| here == *view);
-        if view.ended_before(&self.boot) || (is_gone && in_sight()) { RootKind::Stale } else { RootKind::Unseen }
+        let is_same_mount = || View::of(link, &self.boot).is_ok_and(|here| here == *view);
+        if view.ended_before(&self.boot) || (is_gone && is_same_mount()) { RootKind::Stale } else { RootKind::Unseen }
     }
 
-    /// All that `start` references, present or not. Where the index has lost a row, the listing still tells.
+    /// All that `start` references, present or not. Where the index has lost a row, the listing is read.
     pub(super) fn reach(
         &self,
         start: impl IntoIterator<Item = Hash>,
         references: &References,
     ) -> Result<HashSet<Hash>> {
-        let (mut pending, mut reached): (Vec<_>, _) = (start.into_iter().collect(), HashSet::new());
+        let mut pending: Vec<_> = start.into_iter().collect();
+        let mut reached = HashSet::new();
         while let Some(hash) = pending.pop() {
             if reached.insert(hash) {
                 match references.get(&hash) {
@@ -232,53 +235,19 @@ impl Store {
         Ok(self.index.all_objects()?.into_iter().map(|row| (row.hash, row.references)).collect())
     }
 
-    /// The links and keeps that are not whole, each with the objects that it lacks.
+    /// The links and keeps that are incomplete, each with the objects that it lacks.
     pub fn broken_roots(&self) -> Result<Vec<(Root, Vec<Hash>)>> {
-        let (roots, references) = (self.read_roots()?.0, self.references()?);
+        let (roots, _) = self.read_roots()?;
+        let references = self.references()?;
         let mut broken = Vec::new();
         for root in roots.into_iter().filter(|root| !matches!(root.kind, RootKind::Running | RootKind::Stale)) {
             let mut lacks: Vec<_> = self.reach(root.needs(), &references)?.into_iter().collect();
             lacks.retain(|hash| !references.contains_key(hash));
-            if !lacks.is_empty()
-                || root
-                    .target
-                    .as_ref()
-                    .is_some_and(|(hash, label)| self.object_path(hash, label).symlink_metadata().is_err())
-            {
+            let is_gone = |(hash, label): &(Hash, String)| self.object_path(hash, label).symlink_metadata().is_err();
+            if !lacks.is_empty() || root.target.as_ref().is_some_and(is_gone) {
                 broken.push((root, lacks));
             }
         }
         Ok(broken)
-    }
-
-    /// For each of these roots, the bytes on disk that none of the others holds.
-    pub fn held_alone(&self, roots: &[Root], watch: &Watch) -> Result<Vec<u64>> {
-        /// `None` once two roots have claimed it.
-        fn claim<K: Eq + std::hash::Hash>(owners: &mut HashMap<K, Option<usize>>, key: K, by: Option<usize>) {
-            owners.entry(key).and_modify(|owner| *owner = owner.filter(|_| *owner == by)).or_insert(by);
-        }
-        let (references, mut objects) = (self.references()?, HashMap::new());
-        for (nth, root) in roots.iter().enumerate() {
-            self.reach(root.holds(true), &references)?
-                .into_iter()
-                .for_each(|hash| claim(&mut objects, hash, Some(nth)));
-        }
-        let measure = |(hash, owner): (Hash, Option<usize>)| {
-            let names = self.index.names(&hash.leading())?;
-            let paths: Vec<_> =
-                names.iter().map(|name| self.object_path(&hash, name)).chain([self.listing_path(&hash)]).collect();
-            Ok((owner, Footprint::of(&paths, watch)?))
-        };
-        let footprints: Vec<_> = objects.into_par_iter().map(measure).collect::<Result<_>>()?;
-        let (mut alone, mut files) = (vec![0; roots.len()], HashMap::new());
-        for (owner, footprint) in footprints {
-            footprint.shared.iter().for_each(|file| claim(&mut files, (file.inode, file.bytes), owner));
-            owner.inspect(|&nth| alone[nth] += footprint.own);
-        }
-        files
-            .into_iter()
-            .filter_map(|((_, bytes), owner)| Some((owner?, bytes)))
-            .for_each(|(nth, bytes)| alone[nth] += bytes);
-        Ok(alone)
     }
 }
