@@ -65,7 +65,7 @@ impl Action {
         }
     }
 
-    /// The version of this kind, which is hashed into its ids and record keys.
+    /// The version of this kind, which is hashed into its record keys but not into its ids.
     ///
     /// Raise it only when drv gave a wrong result, and for that kind alone. Every store and cache then misses for the kind.
     pub fn version(&self) -> u32 {

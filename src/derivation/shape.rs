@@ -28,8 +28,10 @@ pub enum Value {
 }
 
 impl Shape {
+    /// An id says what a recipe asks for, and scripts may keep it. It stays the same when drv corrects a kind's results,
+    /// so it is always hashed with version 1.
     pub fn id(&self) -> Hash {
-        Hash::tagged("drv derivation 1", self)
+        Hash::tagged("drv derivation 1", &(&self.kind, 1u32, &self.attributes, &self.inputs))
     }
 
     pub fn key(&self) -> Hash {

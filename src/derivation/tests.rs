@@ -86,13 +86,13 @@ fn ids_and_record_keys_are_the_known_ones_whatever_the_labels() {
 }
 
 #[test]
-fn the_version_of_a_kind_is_hashed_into_its_ids_and_record_keys() {
+fn the_version_of_a_kind_changes_its_record_keys_but_not_its_ids() {
     for (action, _) in samples("label") {
         let version = action.version();
         let shape = Derivation::new("sample", action, Vec::new()).shape(|_| None).unwrap();
         assert_eq!(shape.version, version, "{}", shape.kind);
         let raised = Shape { version: version + 1, ..shape.clone() };
-        assert_ne!(raised.id(), shape.id(), "{}", shape.kind);
+        assert_eq!(raised.id(), shape.id(), "{}", shape.kind);
         assert_ne!(raised.key(), shape.key(), "{}", shape.kind);
     }
 }
