@@ -23,4 +23,5 @@ mod rocm;
 mod sandbox;
 mod slurm;
 mod store;
+mod tutorial;
 mod using;
