@@ -2,54 +2,91 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 
 use crate::support::*;
 
-/// `extra` is more of the build's keys.
+/// Returns a build's table. `extra` holds more of its keys.
 pub fn build(name: &str, extra: &str, script: &str) -> String {
     format!("[build.{name}]\ntemplate = 'sh'\n{extra}\nscript = '''\n{script}\necho > $out/{name}'''\n")
 }
 
-/// Script that waits until the test lets it go on.
+/// Returns a script that waits until the test opens its gate.
 pub fn gate(name: &str) -> String {
     format!(": > /build/gate-{name}; while [ -e /build/gate-{name} ]; do sleep 0.05; done")
 }
 
-/// Waits until a build in a store below `dir` stands at its gate. Removing the file opens it.
+/// Finds the gates, matching the glob `name`, at which builds in a store below `dir` are waiting.
+fn closed_gates(dir: &Path, name: &str) -> Vec<PathBuf> {
+    let found = sh(dir, &format!("find \"$PWD\" -name objects -prune -o -name 'gate-{name}' -print 2>/dev/null || :"));
+    found.lines().map(PathBuf::from).collect()
+}
+
+/// Waits until a build in a store below `dir` has reached its gate. Removing the returned file opens the gate.
 pub fn at_gate(dir: &Path, name: &str) -> PathBuf {
-    let mut found = String::new();
+    let mut gates = Vec::new();
     wait_until(|| {
-        found = sh(dir, &format!("find \"$PWD\" -name objects -prune -o -name gate-{name} -print 2>/dev/null || :"));
-        !found.is_empty()
+        gates = closed_gates(dir, name);
+        !gates.is_empty()
     });
-    found.trim().into()
+    gates.remove(0)
 }
 
 pub fn open(gate: PathBuf) {
     fs_err::remove_file(gate).unwrap();
 }
 
-/// Script that logs when it begins and ends.
+/// This script logs when it begins and ends. The pause only makes a forbidden overlap likely to show, so no test
+/// depends on it to pass.
 const STAMPED: &str = "date '+%s%N begin'; sleep 0.3; date '+%s%N end'";
 
-/// By their own logs, how many stamped scripts ran, and the most that ran at once.
+/// Returns a script that logs when it begins and ends, and waits at a gate of its own in between.
+fn stamped_at_gate() -> String {
+    format!("date '+%s%N begin'; {}; date '+%s%N end'", gate("$$"))
+}
+
+/// Runs drv, keeps all gates closed until `count` commands wait at once, and then opens each gate until drv has ended.
+fn run_once_all_slots_are_busy(s: &Space, arguments: &str, count: usize) {
+    let mut drv = s.drv(arguments).spawn();
+    wait_until(|| closed_gates(s.dir(), "*").len() >= count);
+    wait_until(|| {
+        closed_gates(s.dir(), "*").into_iter().for_each(open);
+        drv.try_wait().unwrap().is_some()
+    });
+    let output = Output::of(drv);
+    assert!(output.status.success(), "{}", output.stderr);
+}
+
+/// Returns the builds of a run in the order in which they started.
+fn started(output: &Output) -> Vec<&str> {
+    output.stderr.lines().filter_map(|line| line.strip_prefix("building ")).collect()
+}
+
+/// Reads the logs, and returns how many stamped scripts ran and the most that ran at once.
 fn overlap(s: &Space) -> (usize, usize) {
-    let (mut all, mut running, mut most) = (0, 0, 0);
+    let mut all = 0;
+    let mut running = 0;
+    let mut most = 0;
     for line in sh(s.store(), "cat logs/* | grep -E '^[0-9]+ (begin|end)$' | sort").lines() {
-        (all, running) = if line.ends_with("begin") { (all + 1, running + 1) } else { (all, running - 1) };
+        if line.ends_with("begin") {
+            all += 1;
+            running += 1;
+        } else {
+            running -= 1;
+        }
         most = most.max(running);
     }
     (all, most)
 }
 
-/// Script for one of `count` commands that can end well only if they all run at once.
+/// Returns the script for one of `count` commands that succeed only if they all run at once.
 fn meet(count: usize) -> String {
     format!(
         "mkdir -p met; : > met/$$; for try in $(seq 1200); do [ $(ls met | wc -l) -lt {count} ] || exit 0; sleep 0.05; done; exit 1"
     )
 }
 
-/// Script in which make runs a second make, which runs `command` `count` times.
+/// Returns a script in which make runs a second make, which runs `command` `count` times.
 fn nested_make(count: usize, command: &str) -> String {
     format!(
         "cat > command <<'END'\n{command}\nEND\n\
@@ -99,12 +136,14 @@ fn a_build_larger_than_the_budget_runs_alone_with_a_warning() {
 #[test]
 fn a_large_build_is_not_starved_by_small_ones() {
     let s = Space::new();
-    let small: String = (0..6).map(|nth| build(&format!("s{nth}"), "memory = '3G'", "sleep 0.1")).collect();
-    let first = build("a", "memory = '3G'", "sleep 0.3") + &build("z", "deps = ['a']", ":");
+    let small: String = (0..6).map(|nth| build(&format!("s{nth}"), "memory = '3G'", ":")).collect();
+    let first = build("a", "memory = '3G'", &gate("a")) + &build("z", "deps = ['a']", ":");
     s.recipe(first + &build("large", "memory = '9G'", ":") + &small);
-    let output = s.drv("realise z large s0 s1 s2 s3 s4 s5 -j 4 --memory 10G").ok();
-    let started: Vec<_> = output.stderr.lines().filter_map(|line| line.strip_prefix("building ")).collect();
-    assert_eq!(started[..2], ["a", "large"]);
+    let drv = s.drv("realise z large s0 s1 s2 s3 s4 s5 -j 4 --memory 10G").spawn();
+    open(at_gate(s.dir(), "a"));
+    let output = Output::of(drv);
+    assert!(output.status.success(), "{}", output.stderr);
+    assert_eq!(started(&output)[..2], ["a", "large"]);
 }
 
 #[test]
@@ -132,21 +171,27 @@ fn a_build_that_needs_more_scratch_than_is_free_is_refused_before_it_starts() {
 #[test]
 fn measured_durations_put_the_slowest_first() {
     let s = Space::new();
-    for (round, expected) in [(1, "a"), (2, "z")] {
-        let round = format!("env.round = '{round}'");
-        s.recipe(build("a", &round, ":") + &build("z", &round, "sleep 2"));
-        let output = s.drv("realise a z -j 1").ok();
-        assert_eq!(output.stderr.lines().find_map(|line| line.strip_prefix("building ")), Some(expected));
-    }
+    s.recipe(build("a", "", ":") + &build("z", "", &gate("z")));
+    let start = Instant::now();
+    let drv = s.drv("realise a z -j 1").spawn();
+    let gate = at_gate(s.dir(), "z");
+    // `a` has ended by now, so `z` is held until it has certainly run for longer.
+    let bound_on_a = start.elapsed();
+    wait_until(|| start.elapsed() > 2 * bound_on_a);
+    open(gate);
+    assert_eq!(started(&Output::of(drv)), ["a", "z"]);
+
+    s.recipe(build("a", "", "true") + &build("z", "", "true"));
+    assert_eq!(started(&s.drv("realise a z -j 1").ok()), ["z", "a"]);
 }
 
 #[test]
 #[ignore = "needs make"]
 fn three_nested_makes_share_the_slots() {
     let s = Space::new();
-    let script = nested_make(8, STAMPED);
+    let script = nested_make(8, &stamped_at_gate());
     s.recipe_with(&["make"], ["a", "b", "c"].map(|name| build(name, "jobserver = 'fds'", &script)).concat());
-    s.drv("realise a b c -j 4").ok();
+    run_once_all_slots_are_busy(&s, "realise a b c -j 4", 4);
     assert_eq!(overlap(&s), (24, 4));
 }
 
@@ -154,9 +199,10 @@ fn three_nested_makes_share_the_slots() {
 #[ignore = "needs make"]
 fn a_lone_make_gets_all_the_slots_that_its_memory_allows() {
     for (extra, slots) in [("", 4), ("memory_per_job = '3G'", 3)] {
-        let (s, command) = (Space::new(), format!("{STAMPED}; {}", meet(slots)));
+        let s = Space::new();
+        let command = stamped_at_gate();
         s.recipe_with(&["make"], build("a", &format!("jobserver = 'fds'\n{extra}"), &nested_make(8, &command)));
-        s.drv("realise a -j 4 --memory 10G").ok();
+        run_once_all_slots_are_busy(&s, "realise a -j 4 --memory 10G", slots);
         assert_eq!(overlap(&s), (8, slots));
     }
 }
@@ -188,29 +234,31 @@ fn ninja_and_make_share_the_slots() {
              seq -f 'build t%g: run' 8 >> build.ninja\nninja-1.13"
         )
     };
-    let both =
-        build("n", "jobserver = 'fifo'", &ninja(STAMPED)) + &build("m", "jobserver = 'fds'", &nested_make(8, STAMPED));
+    let both = build("n", "jobserver = 'fifo'", &ninja(&stamped_at_gate()))
+        + &build("m", "jobserver = 'fds'", &nested_make(8, &stamped_at_gate()));
     s.recipe_with(&["make", "ninja-1.13"], both + &build("lone", "jobserver = 'fifo'", &ninja(&meet(6))));
-    s.drv("realise n m -j 3").ok();
+    run_once_all_slots_are_busy(&s, "realise n m -j 3", 3);
     assert_eq!(overlap(&s), (16, 3));
     s.drv("realise lone -j 6").ok();
 }
 
-/// A group below this process's own.
+/// A memory cgroup below this process's own.
 struct Cgroup(PathBuf);
 
 impl Cgroup {
     fn of(bytes: u64) -> Self {
         let own = fs_err::read_to_string("/proc/self/cgroup").unwrap();
-        let own = own.lines().find_map(|line| Some(line.split_once(":memory:")?.1)).unwrap();
-        let group = Self(format!("/sys/fs/cgroup/memory{own}/drv-test-{}", std::process::id()).into());
-        fs_err::create_dir(&group.0).unwrap();
-        sh(&group.0, &format!("echo {bytes} > memory.limit_in_bytes; echo 0 > memory.swappiness"));
-        group
+        let own = own.lines().find_map(|line| Some(line.split_once(":memory:")?.1));
+        let own = own.expect("this test cannot run here: it needs the memory controller of cgroup v1");
+        let dir = PathBuf::from(format!("/sys/fs/cgroup/memory{own}/drv-test-{}", std::process::id()));
+        fs_err::create_dir(&dir).expect("this test cannot run here: it needs root and a writable memory cgroup");
+        sh(&dir, &format!("echo {bytes} > memory.limit_in_bytes; echo 0 > memory.swappiness"));
+        Self(dir)
     }
 
     fn run(&self, drv: Drv) -> Output {
-        let (drv, mut joined) = (drv.command(), Command::new("sh"));
+        let drv = drv.command();
+        let mut joined = Command::new("sh");
         joined.args(["-c", r#"echo $$ > "$0/cgroup.procs" && exec "$@""#]).arg(&self.0).arg(drv.get_program());
         joined.args(drv.get_args()).current_dir(drv.get_current_dir().unwrap()).env_clear();
         joined.envs(drv.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -226,9 +274,10 @@ impl Drop for Cgroup {
 }
 
 #[test]
-#[ignore = "needs root and version 1's memory cgroup"]
+#[ignore = "needs root and the memory controller of cgroup v1"]
 fn an_out_of_memory_kill_is_named_and_retried_once_with_fewer_jobs() {
-    let (s, group) = (Space::new(), Cgroup::of(400 << 20));
+    let s = Space::new();
+    let group = Cgroup::of(400 << 20);
     let eat = |megabytes| format!("dd if=/dev/zero of=/dev/null count=1 bs=$(({megabytes}))M; echo $jobs > $out/jobs");
     s.recipe(
         build("tight", "", &eat("jobs * 120"))
