@@ -1,15 +1,15 @@
-//! Writes recipes from other systems' descriptions, once, for the user to keep and edit.
+//! `drv import` writes a recipe from another system's description. The user then keeps and edits that recipe.
 
 pub mod pkgbuild;
 pub mod therock;
 
 use toml_edit::{Array, Key, Value};
 
-/// A recipe being written. Every value goes through `toml_edit`, so no text can become a key or a table.
+/// A recipe that is being written. `toml_edit` quotes every value, so imported text cannot inject a key or a table.
 #[derive(Default)]
 pub struct Imported {
     pub recipe: String,
-    /// What was left out, or is left for the user to do.
+    /// These notes say what the import left out and what the user still has to do.
     pub notes: Vec<String>,
 }
 
@@ -18,7 +18,7 @@ impl Imported {
         self.recipe += &format!("# {}\n", text.replace(char::is_control, " "));
     }
 
-    /// Told to the user, and kept in the recipe.
+    /// Adds a note for the user, and repeats it as a comment in the recipe.
     fn note(&mut self, text: String) {
         self.comment(&text);
         self.notes.push(text);
@@ -34,7 +34,7 @@ impl Imported {
         self
     }
 
-    /// An empty list is left out.
+    /// Writes a list of strings, unless it is empty.
     fn list(&mut self, key: &str, items: &[impl AsRef<str>]) -> &mut Self {
         if items.is_empty() { self } else { self.key(key, Array::from_iter(items.iter().map(AsRef::as_ref))) }
     }

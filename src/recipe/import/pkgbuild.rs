@@ -1,4 +1,4 @@
-//! An Arch PKGBUILD as a recipe. It is a bash program, so its variables are learnt from a build that evaluates it.
+//! Imports an Arch PKGBUILD. It is a bash program, so drv reads its variables by evaluating it in a sandboxed build.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -14,9 +14,9 @@ use crate::recipe::syntax::document::Document;
 use crate::recipe::{Error, Recipes, Result};
 use crate::text::without_bom;
 
-/// What drv unpacks, of all that makepkg does.
+/// drv unpacks the sources that have these extensions. makepkg unpacks more.
 const ARCHIVES: &[&str] = &[".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".zip"];
-/// Single compressed files, with the program that makepkg runs on each.
+/// These are the extensions of single compressed files, each with the program that decompresses it.
 const COMPRESSED: &[(&str, &str)] = &[(".gz", "gzip"), (".bz2", "bzip2"), (".xz", "xz"), (".zst", "zstd")];
 
 pub struct Pkgbuild {
@@ -38,7 +38,7 @@ impl Variables {
     }
 }
 
-/// One item of `source`, as makepkg takes it apart.
+/// One item of `source`, parsed as makepkg parses it.
 struct Source<'a> {
     written: &'a str,
     file_name: &'a str,
@@ -60,7 +60,7 @@ fn architecture() -> &'static str {
     SYSTEM.trim_end_matches("-linux")
 }
 
-/// A shell script that runs `program` under bash, leaving its standard input alone.
+/// Returns a shell script that runs `program` under bash, leaving its standard input alone.
 fn under_bash(program: &str) -> String {
     let program = program.split_once('\n').map_or(program, |(_lint_settings, rest)| rest);
     let needs_bash =
@@ -98,7 +98,7 @@ impl Pkgbuild {
         Ok(Self { file, toolchain, evaluation })
     }
 
-    /// `evaluated` is the evaluation's store path, and `output` the file that the recipe will be, if that is known.
+    /// Writes the recipe. `evaluated` is the evaluation's store path, and `output` is the recipe's file, if it is known.
     pub fn import(&self, recipes: &Recipes, evaluated: &Path, output: Option<&Path>) -> Result<Imported> {
         let variables = self.variables(evaluated)?;
         let names = variables.all("pkgname");
@@ -112,7 +112,7 @@ impl Pkgbuild {
         }
         let sources = self.sources(&variables)?;
         let pkgbuild = relative(&self.file, output)?;
-        let import = way_to(recipes, output)?;
+        let import = import_of(recipes, output)?;
         let prefix = import.as_ref().map_or(String::new(), |(name, ..)| format!("{name}/"));
 
         let mut out = Imported::default();
@@ -145,13 +145,17 @@ impl Pkgbuild {
         for name in names {
             out.table("build", name);
             for (key, variable) in [("description", "pkgdesc"), ("version", "pkgver"), ("homepage", "url")] {
-                variables.one(variable).map(|value| out.key(key, value));
+                if let Some(value) = variables.one(variable) {
+                    out.key(key, value);
+                }
             }
             if let licenses @ [_, ..] = variables.all("license") {
                 out.key("license", license(licenses));
             }
             out.key("toolchain", format!("{prefix}{}", self.toolchain)).list("runtime", &runtime).list("deps", &deps);
-            inputs.iter().for_each(|(key, value)| _ = out.key(&format!("inputs.{key}"), value));
+            for (key, value) in &inputs {
+                out.key(&format!("inputs.{key}"), value);
+            }
             out.key("env.package", name).key("script", &script);
         }
         Ok(out)
@@ -170,7 +174,8 @@ impl Pkgbuild {
         let bytes = std::fs::File::open(&report).and_then(|file| limit::RECIPE_SIZE.read(file));
         let bytes = bytes.map_err(|cause| Error::Read { file: report.display().to_string(), cause })?;
         let text = String::from_utf8_lossy(&bytes);
-        let (mut words, mut variables) = (text.split('\0'), HashMap::<_, Vec<_>>::new());
+        let mut words = text.split('\0');
+        let mut variables = HashMap::<_, Vec<_>>::new();
         while let (Some(name), Some(value)) = (words.next(), words.next()) {
             variables.entry(name.to_owned()).or_default().push(value.to_owned());
         }
@@ -178,7 +183,8 @@ impl Pkgbuild {
     }
 
     fn sources<'a>(&self, variables: &'a Variables) -> Result<Vec<Source<'a>>> {
-        let (mut sources, mut names) = (Vec::new(), HashSet::new());
+        let mut sources = Vec::new();
+        let mut names = HashSet::new();
         for suffix in [String::new(), format!("_{}", architecture())] {
             for (index, written) in variables.all(&format!("source{suffix}")).iter().enumerate() {
                 let sum = |kind| variables.all(&format!("{kind}sums{suffix}")).get(index).filter(|sum| *sum != "SKIP");
@@ -237,7 +243,7 @@ impl Pkgbuild {
 }
 
 impl Source<'_> {
-    /// Declares it, adds it to `inputs`, and returns the lines that put it into `$srcdir` as makepkg would.
+    /// Declares the source, adds it to `inputs`, and returns the lines that put it into `$srcdir` as makepkg would.
     fn write(
         &self,
         out: &mut Imported,
@@ -250,7 +256,8 @@ impl Source<'_> {
         let name =
             format!("{base}/{}", self.file_name.replace(|c: char| !c.is_alphanumeric() && !"._+-".contains(c), "_"));
         let quoted = |file_name| shlex::try_quote(&format!("src/{file_name}")).unwrap_or_default().into_owned();
-        let (key, path) = (format!("source{number}"), quoted(self.file_name));
+        let key = format!("source{number}");
+        let path = quoted(self.file_name);
         match &self.origin {
             Origin::Signature => return String::new(),
             Origin::Local => {
@@ -261,7 +268,9 @@ impl Source<'_> {
             Origin::Git { url, rev } => _ = out.table("source", &name).key("git", *url).key("rev", *rev),
             Origin::Download(url, pin) => {
                 out.table("fetch", &name).list("urls", &[url]);
-                pin.digests().for_each(|(algorithm, hex)| _ = out.key(algorithm, hex));
+                for (algorithm, hex) in pin.digests() {
+                    out.key(algorithm, hex);
+                }
             }
         }
         inputs.push((key.clone(), name.clone()));
@@ -287,11 +296,11 @@ impl Source<'_> {
 struct Dependencies<'a> {
     runtime: Vec<String>,
     deps: Vec<String>,
-    /// By the PKGBUILD's variable.
+    /// These packages match no derivation. The key is the PKGBUILD's variable that names them.
     unmatched: BTreeMap<&'static str, Vec<&'a str>>,
 }
 
-/// Only builds and merges match: a source that is called `zlib` is not an installed zlib.
+/// Maps packages to derivations. Only builds and merges match, since a source called `zlib` is not an installed zlib.
 fn dependencies<'a>(recipes: &Recipes, variables: &'a Variables, prefix: &str) -> Dependencies<'a> {
     let all = recipes.catalog.declarations.iter();
     let installed = all.filter(|declared| matches!(declared.action(), Some(Action::Build(_) | Action::Merge(_))));
@@ -315,7 +324,7 @@ fn dependencies<'a>(recipes: &Recipes, variables: &'a Variables, prefix: &str) -
     found
 }
 
-/// Arch's list means all of them, and its `custom:NAME` is SPDX's `LicenseRef-NAME`.
+/// Converts Arch's list of licences, all of which apply, to an SPDX expression. `custom:NAME` becomes a `LicenseRef`.
 fn license(licenses: &[String]) -> String {
     let terms = licenses.iter().map(|license| match license.strip_prefix("custom") {
         Some(_) => format!("LicenseRef-{}", license.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-")),
@@ -325,8 +334,12 @@ fn license(licenses: &[String]) -> String {
     terms.collect::<Vec<_>>().join(" AND ")
 }
 
-/// The import through which the recipe at `output` sees `recipes`: its name, key and value. None if it joins them.
-fn way_to(recipes: &Recipes, output: Option<&Path>) -> Result<Option<(&'static str, &'static str, toml_edit::Value)>> {
+/// Returns the name, key and value of the import through which the recipe at `output` sees `recipes`. It needs none
+/// if it is in their directory.
+fn import_of(
+    recipes: &Recipes,
+    output: Option<&Path>,
+) -> Result<Option<(&'static str, &'static str, toml_edit::Value)>> {
     let Place::Disk(path) = &recipes.place else { return Ok(Some(("builtin", "builtin", true.into()))) };
     let joins = |file: &Path| real(file).is_ok_and(|file| file.parent() == path.canonicalize().ok().as_deref());
     if path.is_dir() && output.is_none_or(joins) {
@@ -335,10 +348,11 @@ fn way_to(recipes: &Recipes, output: Option<&Path>) -> Result<Option<(&'static s
     Ok(Some(("base", "file", relative(path, output)?.display().to_string().into())))
 }
 
-/// The way to `file` from the recipe at `output`, starting with a dot as a recipe's paths do. Else an absolute path.
+/// Returns the path of `file` relative to the recipe at `output`, with a leading dot. Without `output` it is absolute.
 fn relative(file: &Path, output: Option<&Path>) -> Result<PathBuf> {
     let to = real(file)?;
-    let Some(mut from) = output.map(real).transpose()? else { return Ok(to) };
+    let Some(output) = output else { return Ok(to) };
+    let mut from = real(output)?;
     from.pop();
     let shared = to.iter().zip(&from).take_while(|(a, b)| a == b).count();
     let up = from.iter().skip(shared).map(|_| "..".as_ref());
@@ -346,7 +360,7 @@ fn relative(file: &Path, output: Option<&Path>) -> Result<PathBuf> {
     Ok(start.into_iter().chain(up).chain(to.iter().skip(shared)).collect())
 }
 
-/// An absolute path with no symlink among its directories, which need not exist yet.
+/// Returns an absolute path with no symlink among its directories, which need not exist yet.
 fn real(path: &Path) -> Result<PathBuf> {
     let path =
         std::path::absolute(path).map_err(|cause| Error::new(format!("cannot find `{}`: {cause}", path.display())))?;

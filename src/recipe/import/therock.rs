@@ -1,4 +1,4 @@
-//! A TheRock CI run as a recipe: each archive pinned and flattened, and each artifact a merge with its references.
+//! Imports one of TheRock's CI runs. Each archive becomes a pinned source, and each artifact a merge with references.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -21,33 +21,35 @@ use crate::recipe::{Error, Result};
 use crate::text::without_bom;
 use crate::watch::Watch;
 
-/// Where the runs of TheRock's nightly releases lie.
+/// This bucket holds the runs of TheRock's nightly releases.
 pub const NIGHTLY: &str = "https://therock-nightly-artifacts.s3.amazonaws.com";
 
-/// What a program needs in order to run.
-const WORKING: &[&str] = &["lib", "run"];
-const ON_REQUEST: &[&str] = &["dev", "test", "dbg", "doc", "sys"];
-/// In TheRock's order of preference.
-const ENDINGS: [&str; 2] = [".tar.zst", ".tar.xz"];
+/// A program needs these components in order to run.
+const RUNTIME_COMPONENTS: &[&str] = &["lib", "run"];
+/// Each of these components becomes a derivation of its own.
+const EXTRA_COMPONENTS: &[&str] = &["dev", "test", "dbg", "doc", "sys"];
+/// The archives' extensions are in TheRock's order of preference.
+const EXTENSIONS: [&str; 2] = [".tar.zst", ".tar.xz"];
 const GENERIC: &str = "generic";
 const REQUESTS_AT_ONCE: usize = 16;
 
-/// Whether this is `NAME_COMPONENT_FAMILY.tar.zst`, as TheRock names its archives.
+/// Whether `file_name` has the form `NAME_COMPONENT_FAMILY.tar.zst`, as TheRock names its archives.
 pub fn is_artifact(file_name: &str) -> bool {
-    let stem = ENDINGS.iter().find_map(|ending| file_name.strip_suffix(ending)).unwrap_or_default();
-    matches!(stem.split('_').collect::<Vec<_>>()[..], [_, component, family]
-        if [WORKING, ON_REQUEST].concat().contains(&component) && (family == GENERIC || family.starts_with("gfx")))
+    let stem = EXTENSIONS.iter().find_map(|extension| file_name.strip_suffix(extension)).unwrap_or_default();
+    let [_, component, family] = stem.split('_').collect::<Vec<_>>()[..] else { return false };
+    let is_component = RUNTIME_COMPONENTS.contains(&component) || EXTRA_COMPONENTS.contains(&component);
+    is_component && (family == GENERIC || family.starts_with("gfx"))
 }
 
 pub struct Run<'a> {
     pub id: &'a str,
     pub families: &'a [String],
-    /// A URL or a folder: the run's own `ID-linux`, or the one that holds it.
+    /// This is the URL or path of the run's `ID-linux` directory, or of its parent.
     pub from: &'a str,
     pub topology: &'a Path,
 }
 
-/// Each artifact of the topology, with its `artifact_deps`.
+/// A topology maps each artifact to its `artifact_deps`.
 type Topology = BTreeMap<String, Vec<Text>>;
 
 struct Archive<'a> {
@@ -77,11 +79,8 @@ pub fn import(run: &Run, watch: &Watch) -> Result<Imported> {
         return Err(Error::new(format!("`{shown}` has none of the topology's artifacts"))
             .with_hint("check `--run` and `--from`; a run's artifacts expire, so take a newer run if it is old"));
     }
-    if let Some(absent) = run
-        .families
-        .iter()
-        .find(|name| *name != GENERIC && !archives.iter().any(|archive| archive.family.split(':').next() == Some(name)))
-    {
+    let has_family = |name: &str| archives.iter().any(|archive| archive.family.split(':').next() == Some(name));
+    if let Some(absent) = run.families.iter().find(|name| *name != GENERIC && !has_family(name)) {
         return Err(Error::new(format!("`{shown}` has no artifact for the family `{absent}`"))
             .with_hint("give it as the run's file names do, such as `gfx1151` or `gfx94X-dcgpu`, or give `generic`"));
     }
@@ -100,7 +99,11 @@ fn topology(file: &Path) -> Result<Topology> {
     let mut topology = Topology::new();
     for (name, artifact) in artifacts.entries()? {
         check_name(&name)?;
-        topology.insert(name.text, artifact.field("artifact_deps")?.map(Value::texts).transpose()?.unwrap_or_default());
+        let deps = match artifact.field("artifact_deps")? {
+            Some(deps) => deps.texts()?,
+            None => Vec::new(),
+        };
+        topology.insert(name.text, deps);
     }
     match topology.values().flatten().find(|dep| !topology.contains_key(&dep.text)) {
         None => Ok(topology),
@@ -109,6 +112,7 @@ fn topology(file: &Path) -> Result<Topology> {
     }
 }
 
+/// Returns the URL of the run's `ID-linux` directory.
 fn directory(Run { id, from, .. }: &Run) -> Result<Url> {
     let own = format!("{id}-linux");
     let url = match Url::parse(from) {
@@ -125,7 +129,7 @@ fn directory(Run { id, from, .. }: &Run) -> Result<Url> {
     Ok(if is_own { url } else { upstream::follow(&url, &[&own]) })
 }
 
-/// Asks for each archive that there could be, since a web server need not list a directory.
+/// Requests every archive that the topology allows, because a web server does not have to list a directory.
 fn find_archives<'a>(
     dir: &Url,
     topology: &'a Topology,
@@ -134,14 +138,14 @@ fn find_archives<'a>(
 ) -> Result<Vec<Archive<'a>>> {
     let mut candidates = Vec::new();
     for artifact in topology.keys() {
-        for &component in WORKING.iter().chain(ON_REQUEST) {
+        for &component in RUNTIME_COMPONENTS.iter().chain(EXTRA_COMPONENTS) {
             candidates.extend(families.iter().map(|family| (artifact.as_str(), component, family.as_str())));
         }
     }
     let client = Client::new();
     let find = |(artifact, component, family)| {
-        for ending in ENDINGS {
-            let url = upstream::follow(dir, &[&format!("{artifact}_{component}_{family}{ending}")]);
+        for extension in EXTENSIONS {
+            let url = upstream::follow(dir, &[&format!("{artifact}_{component}_{family}{extension}")]);
             // S3 reads a bare `+` in a path as a space.
             let url = Url::parse(&url.as_str().replace("xnack+", "xnack%2B")).unwrap_or(url);
             if let Some(pin) = pin(&client, &url, watch)? {
@@ -153,10 +157,12 @@ fn find_archives<'a>(
     };
     let pool = rayon::ThreadPoolBuilder::new().num_threads(REQUESTS_AT_ONCE).build();
     let pool = pool.map_err(|error| Error::new(format!("cannot start threads: {error}")))?;
-    pool.install(|| candidates.into_par_iter().map(find).filter_map(Result::transpose).collect())
+    let found: Vec<_> = pool.install(|| candidates.into_par_iter().map(find).collect::<Result<_>>())?;
+    Ok(found.into_iter().flatten().collect())
 }
 
-/// From the `.sha256sum` beside the archive, or else from its bytes. `None` if there is no such archive.
+/// Reads an archive's pin from the `.sha256sum` file beside it, or else hashes the archive. Returns `None` if the
+/// archive does not exist.
 fn pin(client: &Client, url: &Url, watch: &Watch) -> Result<Option<Pin>> {
     watch.check()?;
     if open(client, url, true, watch)?.is_none() {
@@ -180,7 +186,7 @@ fn pin(client: &Client, url: &Url, watch: &Watch) -> Result<Option<Pin>> {
     Ok(Some(hasher.finish()))
 }
 
-/// `None` if it is not there, for which S3 answers 403 to those who may not list the bucket.
+/// Returns `None` if the file does not exist. S3 reports that with 403 to a client that may not list the bucket.
 fn open(client: &Client, url: &Url, first_byte: bool, watch: &Watch) -> Result<Option<Box<dyn Read>>> {
     if let ("file", Ok(path)) = (url.scheme(), url.to_file_path()) {
         return match std::fs::File::open(&path) {
@@ -210,10 +216,10 @@ fn write(run: &Run, topology: &Topology, archives: &[Archive]) -> Imported {
             let wanted = archives.iter().filter(|archive| components.contains(&archive.component));
             toml_edit::Array::from_iter(wanted.map(Archive::name))
         };
-        out.table("merge", artifact).key("from", of(WORKING)).list("runtime", &deps);
-        for &component in ON_REQUEST {
+        out.table("merge", artifact).key("from", of(RUNTIME_COMPONENTS)).list("runtime", &deps);
+        for &component in EXTRA_COMPONENTS {
             let mut references = vec![artifact.to_owned()];
-            // Headers include those of their dependencies, so every artifact has a `dev`, if only to pass those on.
+            // Headers include their dependencies' headers, so an artifact gets a `dev` even if it has no headers.
             if component == "dev" {
                 references.extend(deps.iter().map(|dep| format!("{dep}/dev")));
             } else if of(&[component]).is_empty() {
@@ -230,9 +236,10 @@ fn write(run: &Run, topology: &Topology, archives: &[Archive]) -> Imported {
     out
 }
 
-/// An artifact that the run lacks is replaced by its own dependencies.
+/// Returns an artifact's dependencies. One that the run lacks is replaced by its own dependencies.
 fn present_deps<'a>(artifact: &'a str, topology: &'a Topology, present: &BTreeSet<&str>) -> Vec<&'a str> {
-    let (mut seen, mut pending) = (BTreeSet::new(), vec![artifact]);
+    let mut seen = BTreeSet::new();
+    let mut pending = vec![artifact];
     while let Some(name) = pending.pop() {
         let deps = topology[name].iter().map(|dep| dep.text.as_str());
         pending.extend(deps.filter(|dep| seen.insert(*dep) && !present.contains(dep)));
