@@ -8,7 +8,8 @@ struct Disk(Space);
 impl Disk {
     fn new(mount: &str) -> Self {
         let s = Space::new();
-        sh(s.dir(), &format!("mkdir disk; {mount} disk"));
+        let cannot = "this test cannot run here: it needs root, loop devices, and this file system with its mkfs";
+        sh(s.dir(), &format!("mkdir disk; {mount} disk || {{ echo '{cannot}'; exit 1; }}"));
         let store = s.path("disk/store");
         Self(s.with_store(store))
     }
