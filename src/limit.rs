@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytesize::{ByteSize, GIB, MIB, TIB};
+use serde::{Deserialize, Deserializer, de};
 
 pub static UNPACKED_SIZE: Limit = Limit::bytes("unpacked_size", "the size of one tree", TIB);
 pub static ENTRIES: Limit = Limit::count("entries", "the number of entries in one tree", 2_000_000);
@@ -101,6 +102,11 @@ pub fn parse_size(text: &str) -> Result<u64, UnitError> {
 pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
     let parse = |text: &str| humantime::parse_duration(text.trim());
     parse(text).or_else(|_| parse(&text.to_lowercase())).map_err(|_| UnitError::Duration(text.into()))
+}
+
+/// Reads a duration in the settings.
+pub fn deserialize_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
 pub fn show_size(bytes: u64) -> String {

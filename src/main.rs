@@ -1,11 +1,16 @@
 //! drv: a content-addressed derivation store. `docs/architecture.md` is the map.
 
 mod archive;
+mod builder;
 mod cache;
 mod cli;
 mod derivation;
+mod doctor;
+mod executor;
 mod explain;
+mod export;
 mod fetch;
+mod file;
 #[cfg(test)]
 mod fuzz;
 mod http;

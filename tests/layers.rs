@@ -2,19 +2,20 @@
 
 use std::path::Path;
 
-/// From the top. The last two rows are plumbing that every layer may use.
-const LAYERS: [&[&str]; 11] = [
+/// The rows go from the top down. The last one is plumbing that every layer may use.
+const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["report"],
-    &["explain"],
+    &["explain", "export", "doctor"],
     &["realise"],
-    &["recipe"],
+    &["executor"],
+    &["recipe", "builder"],
     &["fetch", "cache", "sandbox"],
     &["store"],
     &["archive", "patch", "http"],
     &["derivation"],
     &["tree"],
-    &["limit", "text", "watch"],
+    &["limit", "text", "watch", "file"],
 ];
 
 fn layer(module: &str) -> Option<usize> {

@@ -4,6 +4,7 @@ mod assembly;
 mod compress;
 mod copy;
 mod decompress;
+pub mod digest;
 pub mod elf;
 mod intake;
 mod layer;

@@ -1,23 +1,39 @@
-//! What `realise --check` says of a build that gave two results.
+//! `drv realise --check`
 
 use std::collections::BTreeSet;
 
-use super::{Context, Result};
+use super::{Error, Result};
 use crate::explain::render::files::Files;
-use crate::store::{Contents, Object};
+use crate::realise::{Mismatch, Realised, Session};
+use crate::store::Contents;
 use crate::text::counted;
 
 const MAX_FILES: usize = 50;
 
-pub fn report(cx: &Context, name: &str, first: &Object, second: &Object) -> Result<()> {
-    let store = cx.store()?;
-    let load = |object: &Object| store.listing(&object.hash).map(|tree| (Contents::of(object, &tree), tree));
-    let ((before, old), (after, new)) = (load(first)?, load(second)?);
-    let files = Files::new([(&old, &before), (&new, &after)], MAX_FILES, &cx.watch)?;
+pub fn run(session: &Session, realised: &Realised, vary: bool) -> Result<()> {
+    let checked = session.check(&realised.graph, &realised.steps(), vary)?;
+    for mismatch in &checked.mismatches {
+        report(session, mismatch)?;
+    }
+    if !checked.mismatches.is_empty() {
+        return Err(Error::exit(1));
+    }
+    note!("{} gave the same bytes again", counted(checked.builds, "build"));
+    Ok(())
+}
+
+fn report(session: &Session, Mismatch { name, first, second }: &Mismatch) -> Result<()> {
+    let old = session.store.listing(&first.hash)?;
+    let new = session.store.listing(&second.hash)?;
+    let files = Files::new(
+        [(&old, &Contents::of(first, &old)), (&new, &Contents::of(second, &new))],
+        MAX_FILES,
+        session.watch,
+    )?;
     note!("`{name}` is not reproducible: its two builds differ in {}", counted(files.len(), "file"));
     note!("{}", console::strip_ansi_codes(files.text(MAX_FILES).trim_end()));
-    for suspect in files.suspects().collect::<BTreeSet<_>>() {
-        note!("hint: for {}, {}", suspect.words(), suspect.remedy());
+    for cause in files.likely_causes().collect::<BTreeSet<_>>() {
+        note!("hint: for {}, {}", cause.words(), cause.remedy());
     }
     let [first, second] = [first, second].map(|object| object.path.to_string_lossy());
     let command = shlex::try_join(["drv", "diff", &first, &second]).unwrap_or_default();

@@ -27,9 +27,12 @@ pub fn run(args: Args, _: &Context) -> Result<()> {
         fs_err::create_dir_all(&dir)?;
         clap_mangen::generate_to(Cli::command(), dir)?;
     }
-    // Through memory, because the generator panics when a pipe closes.
-    let (mut script, mut stdout) = (Vec::new(), output::stdout());
-    args.shell.into_iter().for_each(|shell| clap_complete::generate(shell, &mut Cli::command(), "drv", &mut script));
+    // The script goes through memory, because the generator panics when a pipe closes.
+    let mut script = Vec::new();
+    if let Some(shell) = args.shell {
+        clap_complete::generate(shell, &mut Cli::command(), "drv", &mut script);
+    }
+    let mut stdout = output::stdout();
     stdout.write_all(&script)?;
     Ok(stdout.flush()?)
 }

@@ -1,6 +1,6 @@
-//! What every command starts from: the settings, the store, and word of an interruption.
+//! What every command starts from: the settings, the store, the display, and the handling of signals.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use super::objects::store_path;
+use super::progress::{Display, Phase};
 use super::settings::Settings;
-use super::{Result, output, progress};
-use crate::store::{Object, Store};
+use super::{Result, output};
+use crate::realise::{self, Event, Session};
+use crate::store::Store;
 use crate::watch::Watch;
 
 pub struct Context {
@@ -19,23 +20,26 @@ pub struct Context {
     pub watch: Watch,
     pub json: bool,
     store: OnceCell<Store>,
+    display: RefCell<Display>,
     signal: Arc<AtomicUsize>,
 }
 
 impl Context {
     pub fn new(store: Option<PathBuf>, json: bool) -> Result<Self> {
         let settings = Settings::load(store)?;
-        let (stop, caught) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
+        let stop = Arc::<AtomicBool>::default();
+        let caught = Arc::<AtomicUsize>::default();
         for signal in [SIGINT, SIGTERM] {
-            // The first asks for a clean stop, and the second insists.
+            // The first signal asks for a clean stop, and the second ends the process.
             flag::register_conditional_default(signal, stop.clone())?;
             flag::register_usize(signal, caught.clone(), signal as usize)?;
             flag::register(signal, stop.clone())?;
         }
-        Ok(Self { settings, watch: Watch::new(stop, output::warning), json, store: OnceCell::new(), signal: caught })
+        let watch = Watch::new(stop, output::warning);
+        Ok(Self { settings, watch, json, store: OnceCell::new(), display: RefCell::default(), signal: caught })
     }
 
-    /// Opened on first use, so that a command which needs none makes none.
+    /// The store is opened on first use, so a command that needs none creates none.
     pub fn store(&self) -> Result<&Store> {
         if let Some(store) = self.store.get() {
             return Ok(store);
@@ -44,21 +48,22 @@ impl Context {
         Ok(self.store.get_or_init(|| store))
     }
 
-    /// Ends this process's leases. Returns where the store lies, and any signal that was caught.
+    /// Returns a session whose events go to the display.
+    pub fn session(&self, options: realise::Options) -> Result<Session<'_>> {
+        let store = self.store()?;
+        let on_event = move |event: Event| self.display.borrow_mut().show(event, store);
+        Ok(Session::new(store, options, &self.watch, Box::new(on_event))?)
+    }
+
+    /// Ends this process's leases. Returns the store's path, and any signal that was caught.
     pub fn close(self) -> (PathBuf, Option<i32>) {
         (self.settings.store, Some(self.signal.load(Relaxed) as i32).filter(|&signal| signal != 0))
     }
 
     /// Shows a live line for as long as `work` runs.
-    pub fn progress<T>(&self, title: impl Into<String>, work: impl FnOnce(&Watch) -> T) -> T {
-        progress::during(title.into(), &self.watch.child(), work)
-    }
-
-    /// The object that `text` stands for, if it is a store path, a `HASH-NAME` or a result link, and the store has it.
-    pub fn stored(&self, text: &str) -> Result<Option<Object>> {
-        let Some((short, name)) = store_path(text) else { return Ok(None) };
-        let store = self.store()?;
-        let Some(hash) = store.find(&short)? else { return Ok(None) };
-        Ok(store.object(&hash)?.map(|object| store.labelled(&object, &name, &self.watch)).transpose()?)
+    pub fn progress<T>(&self, title: &str, work: impl FnOnce(&Watch) -> T) -> T {
+        let watch = self.watch.child();
+        let _line = Phase::start(title, &watch);
+        work(&watch)
     }
 }

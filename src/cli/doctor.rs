@@ -1,145 +1,24 @@
 //! `drv doctor`: whether this machine can build, and how to mend it if not.
 
-use std::io::ErrorKind;
-use std::process::Command;
-
-use nix::unistd::{AccessFlags, access};
-use serde::Serialize;
-
-use super::flags::RealiseFlags;
 use super::{Context, Error, Result, output};
-use crate::limit::show_size;
-use crate::sandbox;
-use crate::store::{Scratch, Store};
-use crate::text::counted;
-
-/// That of the built-in toolchains.
-const GLIBC: (u32, u32) = (2, 36);
-/// What `drv realise rocm` takes, with its downloads and scratch.
-const ROOM: u64 = 4 << 30;
-const GPU: &str = "/dev/kfd";
+use crate::doctor::{Check, Finding, examine};
 
 /// Say whether this machine can build, and how to mend it if not
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drv doctor --store /scratch/drv")]
 pub struct Args {}
 
-#[derive(Serialize)]
-struct Finding {
-    verdict: &'static str,
-    detail: String,
-    remedy: Option<String>,
-}
-
-impl Finding {
-    const FAILED: &str = "failed";
-
-    fn fine(detail: impl ToString) -> Self {
-        Self { verdict: "ok", detail: detail.to_string(), remedy: None }
-    }
-
-    /// Of something that only some uses need.
-    fn lacking(detail: impl ToString, remedy: impl ToString) -> Self {
-        Self { verdict: "note", detail: detail.to_string(), remedy: Some(remedy.to_string()) }
-    }
-
-    fn failed(error: impl ToString, remedy: Option<String>) -> Self {
-        Self { verdict: Self::FAILED, detail: error.to_string(), remedy }
-    }
-}
-
-#[derive(Serialize)]
-struct Check {
-    name: &'static str,
-    #[serde(flatten)]
-    finding: Finding,
-}
-
 pub fn run(_: Args, cx: &Context) -> Result<()> {
-    let mut findings = match Store::open(&cx.settings.store).and_then(|store| Ok((store.scratch()?, store))) {
-        Ok((scratch, store)) => vec![("store", room(&store)?), ("sandbox", probe(&scratch)), ("budget", budget(cx))],
-        Err(error) => {
-            let remedy = error.hint().unwrap_or("choose a directory that you can write to with `--store`".into());
-            vec![("store", Finding::failed(error, Some(remedy)))]
-        }
-    };
-    findings.extend([
-        ("git", program("git", "install it to fetch `git` sources")),
-        ("apt", program("apt-get", "only resolving a lock needs it: do that on Debian or Ubuntu, and commit the lock")),
-        ("libc", c_library()),
-        ("gpu", gpu()),
-    ]);
-    let can_build = findings.iter().all(|(_, finding)| finding.verdict != Finding::FAILED);
+    let checks = examine(&cx.settings.store, cx.settings.jobs(), cx.settings.memory())?;
+    let can_build = !checks.iter().any(|check| check.finding.is_failure());
     if cx.json {
-        let checks: Vec<_> = findings.into_iter().map(|(name, finding)| Check { name, finding }).collect();
         output::json(&serde_json::json!({ "can_build": can_build, "checks": checks }))?;
     } else {
-        for (name, Finding { verdict, detail, remedy }) in findings {
+        for Check { name, finding: Finding { verdict, detail, remedy } } in checks {
             let text = remedy.iter().fold(detail, |text, remedy| format!("{text}\nhint: {remedy}"));
             out!("{verdict:8}{name:9}{}", text.replace('\n', &format!("\n{:17}", "")))?;
         }
         out!("this machine {} build", if can_build { "can" } else { "cannot" })?;
     }
     if can_build { Ok(()) } else { Err(Error::exit(1)) }
-}
-
-fn room(store: &Store) -> Result<Finding> {
-    let free = store.free_space()?;
-    let detail = format!("`{}`, with {} free", store.dir().display(), show_size(free));
-    let remedy = format!("building `rocm` takes {}; run `drv gc`, or choose another `--store`", show_size(ROOM));
-    Ok(if free < ROOM { Finding::lacking(detail, remedy) } else { Finding::fine(detail) })
-}
-
-fn probe(scratch: &Scratch) -> Finding {
-    match sandbox::probe(scratch.path()) {
-        Ok(()) => Finding::fine("namespaces, mounts and the seccomp filter work"),
-        Err(error) => Finding::failed(&error, error.hint()),
-    }
-}
-
-fn budget(cx: &Context) -> Finding {
-    let flags = RealiseFlags::default();
-    Finding::fine(format!("{} and {} of memory", counted(flags.jobs(cx), "job"), show_size(flags.memory(cx))))
-}
-
-fn program(name: &str, remedy: &str) -> Finding {
-    match Command::new(name).arg("--version").output() {
-        Ok(output) if output.status.success() => {
-            Finding::fine(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or(name))
-        }
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            Finding::lacking(format!("`{name}` is not on `PATH`"), remedy)
-        }
-        _ => Finding::lacking(format!("`{name} --version` fails"), remedy),
-    }
-}
-
-fn c_library() -> Finding {
-    let output = Command::new("getconf").arg("GNU_LIBC_VERSION").output().map(|output| output.stdout);
-    let output = String::from_utf8_lossy(&output.unwrap_or_default()).trim().to_owned();
-    let version = output.strip_prefix("glibc ").and_then(|version| {
-        let mut numbers = version.split('.').map(|number| number.parse().ok());
-        numbers.next()?.zip(numbers.next()?)
-    });
-    let (major, minor) = GLIBC;
-    let remedy = format!("what the built-in recipes make needs glibc {major}.{minor}; use `drv run --toolchain`");
-    match version {
-        Some(version) if version >= GLIBC => Finding::fine(output),
-        Some(_) => Finding::lacking(output, remedy),
-        None => Finding::lacking("`getconf` reports no glibc", remedy),
-    }
-}
-
-fn gpu() -> Finding {
-    match access(GPU, AccessFlags::R_OK | AccessFlags::W_OK) {
-        Ok(()) => Finding::fine(format!("`{GPU}` can be opened")),
-        Err(nix::Error::ENOENT) => Finding::lacking(
-            format!("there is no `{GPU}`"),
-            "building needs no GPU; running on one needs the kernel's `amdgpu` driver",
-        ),
-        Err(errno) => Finding::lacking(
-            format!("`{GPU}` cannot be opened: {}", errno.desc()),
-            "building needs no GPU; to run on one, join the group that owns it, usually `render`",
-        ),
-    }
 }

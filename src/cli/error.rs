@@ -6,14 +6,17 @@ use std::process::ExitCode;
 
 use console::style;
 
+use super::hints;
 use super::output::{Closed, printable};
-use crate::{archive, cache, fetch, http, limit, realise, recipe, sandbox, store, tree, watch};
+use crate::{
+    archive, builder, cache, executor, export, fetch, http, limit, realise, recipe, sandbox, store, tree, watch,
+};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub struct Error {
-    /// Empty if all has been said.
+    /// The message is empty if the cause has been printed already.
     message: String,
     hint: Option<String>,
     code: u8,
@@ -48,7 +51,7 @@ impl Error {
         let full_disk = store.and_then(|store| store::full_disk_hint(store, &self.message));
         let mut text = format!("{} {}", style("error:").for_stderr().red().bold(), printable(&self.message));
         if let Some(hint) = full_disk.as_ref().or(self.hint.as_ref()) {
-            text += &format!("\n{} {}", style("hint:").for_stderr().cyan().bold(), printable(hint));
+            text += &format!("\n{} {}", style("hint:").for_stderr().cyan().bold(), printable(&hints::with_flags(hint)));
         }
         note!("{text}");
     }
@@ -75,6 +78,35 @@ impl From<cache::Error> for Error {
     }
 }
 
+impl From<realise::Error> for Error {
+    fn from(error: realise::Error) -> Self {
+        use realise::Error::{Cache, NotABuild, NothingToCheck, Reported, StepsFailed};
+        match error {
+            Reported | StepsFailed { failed: 1, blocked: 0 } => Self::exit(1),
+            // Each failure has been printed as an error, so this only sums them up.
+            StepsFailed { .. } => {
+                note!("{error}");
+                Self::exit(1)
+            }
+            Cache(cause) => cause.into(),
+            NothingToCheck | NotABuild(_) => Self::usage(&error).with_hint(error.hint()),
+            _ => Self::new(&error).with_hint(error.hint()),
+        }
+    }
+}
+
+impl From<export::Error> for Error {
+    fn from(error: export::Error) -> Self {
+        use export::Error::{BaseIsNoName, Io, NeedsDirectory, Realise, Terminal};
+        match error {
+            Realise(cause) => cause.into(),
+            Io(cause) => cause.into(),
+            NeedsDirectory | Terminal | BaseIsNoName(_) => Self::usage(&error).with_hint(error.hint()),
+            _ => Self::new(&error).with_hint(error.hint()),
+        }
+    }
+}
+
 macro_rules! convert {
     (hinted: $($hinted:ty),*; plain: $($plain:ty),*) => {
         $(impl From<$hinted> for Error {
@@ -91,7 +123,7 @@ macro_rules! convert {
 }
 
 convert! {
-    hinted: archive::Error, fetch::Error, http::Error, realise::Error, recipe::Error, sandbox::Error,
+    hinted: archive::Error, fetch::Error, http::Error, builder::Error, executor::Error, recipe::Error, sandbox::Error,
         store::Error;
     plain: limit::Exceeded, tree::Error, watch::Interrupted
 }

@@ -1,15 +1,13 @@
-//! The flags that commands share, and what they come to once the settings are added.
+//! The flags that commands share, and the options that they come to once the settings are added.
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use super::{Context, Result};
-use crate::cache::{Caches, PublicKey};
-use crate::fetch::{self, Fetcher};
+use crate::derivation::{Graph, Step};
 use crate::limit::parse_size;
-use crate::realise::{self, Realiser, slurm};
+use crate::realise::{self, Session};
 use crate::recipe::{self, Recipes};
-use crate::sandbox;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Recipe options", about = None, long_about = None)]
@@ -33,21 +31,44 @@ fn assignment<T: for<'a> From<&'a str>>(text: &str) -> Result<(String, T), &'sta
 }
 
 impl RecipeFlags {
-    pub fn read(&self, cx: &Context) -> Result<Recipes> {
+    fn options(&self, cx: &Context) -> recipe::Options {
         let Self { file, set, overrides } = self.clone();
-        let options = recipe::Options { file, set, overrides, state_dir: cx.settings.state_dir.clone() };
-        Ok(Recipes::load(&options, &cx.watch)?)
+        recipe::Options { file, set, overrides, state_dir: cx.settings.state_dir.clone() }
     }
 
-    /// Reads the recipes, and says which they are.
-    pub fn load(&self, cx: &Context) -> Result<Recipes> {
-        let recipes = self.read(cx)?;
+    /// Returns the graph of `names`, for a command that only reads recipes and so needs no session.
+    pub fn graph(&self, cx: &Context, names: &[String]) -> Result<(Graph, Vec<Step>)> {
+        let recipes = Recipes::load(&self.options(cx), &cx.watch)?;
         note!("using {}", recipes.describe());
-        Ok(recipes)
+        Ok(recipes.graph(names, cx.store()?, &cx.watch)?)
+    }
+
+    /// Returns the options that the settings give a session on these recipes. `trust` adds keys to the settings' own.
+    pub fn session_options(&self, trust: &[String], cx: &Context) -> Result<realise::Options> {
+        let settings = &cx.settings;
+        Ok(realise::Options {
+            recipes: self.options(cx),
+            fetch: settings.fetch_options(),
+            caches: settings.caches.clone(),
+            trusted: trust.iter().chain(&settings.trust).map(|key| key.parse()).collect::<Result<_, _>>()?,
+            slurm: None,
+            jobs: settings.jobs(),
+            memory: settings.memory(),
+            locked: false,
+            keep_going: false,
+            keep_failed: false,
+        })
+    }
+
+    /// Returns a session for a command that looks only at what is on this machine.
+    pub fn offline_session<'a>(&self, trust: &[String], cx: &'a Context) -> Result<Session<'a>> {
+        let mut options = self.session_options(trust, cx)?;
+        options.fetch.offline = true;
+        cx.session(options)
     }
 }
 
-#[derive(clap::Args, Clone, Default)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Build options", about = None, long_about = None)]
 pub struct RealiseFlags {
     /// Job slots for all builds together [default: the number of cores]
@@ -102,55 +123,19 @@ pub enum Executor {
 }
 
 impl RealiseFlags {
-    pub fn is_offline(&self, cx: &Context) -> bool {
-        self.offline || cx.settings.offline
-    }
-
-    pub fn jobs(&self, cx: &Context) -> usize {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        self.jobs.or(cx.settings.jobs).map_or_else(cores, |jobs| jobs.get().into())
-    }
-
-    pub fn memory(&self, cx: &Context) -> u64 {
-        self.memory.or(cx.settings.memory).unwrap_or_else(sandbox::memory_available)
-    }
-
-    pub fn fetcher<'a>(&self, cx: &'a Context) -> Result<Fetcher<'a>> {
-        let options = fetch::Options {
-            offline: self.is_offline(cx),
-            mirrors: [&self.mirrors[..], &cx.settings.mirrors].concat(),
-            archives: cx.settings.archives.clone(),
-            snapshots: cx.settings.snapshots.clone(),
-            stall: cx.settings.stall_timeout,
-        };
-        Ok(Fetcher::new(cx.store()?, options))
-    }
-
-    fn trusted(&self, cx: &Context) -> Result<Vec<PublicKey>> {
-        self.trust.iter().chain(&cx.settings.trust).map(|key| Ok(key.parse()?)).collect()
-    }
-
-    fn caches(&self, cx: &Context) -> Result<Caches> {
-        let urls = [&self.caches[..], &cx.settings.caches].concat();
-        Ok(Caches::new(&urls, &self.trusted(cx)?, self.is_offline(cx), &cx.watch)?)
-    }
-
-    pub fn realiser<'a>(&self, cx: &'a Context) -> Result<Realiser<'a>> {
-        Ok(Realiser {
-            store: cx.store()?,
-            fetcher: self.fetcher(cx)?,
-            caches: self.caches(cx)?,
-            trusted: self.trusted(cx)?,
-            pusher: None,
-            cluster: (self.executor == Executor::Slurm).then(|| slurm::Cluster::new(&cx.settings.slurm)).transpose()?,
-            options: realise::Options {
-                jobs: self.jobs(cx),
-                memory: self.memory(cx),
-                offline: self.is_offline(cx),
-                keep_going: self.keep_going,
-                keep_failed: self.keep_failed,
-                ..realise::Options::default()
-            },
+    pub fn session<'a>(&self, cx: &'a Context) -> Result<Session<'a>> {
+        let mut options = self.recipes.session_options(&self.trust, cx)?;
+        options.fetch.offline |= self.offline;
+        options.fetch.mirrors.splice(..0, self.mirrors.iter().cloned());
+        options.caches.splice(..0, self.caches.iter().cloned());
+        cx.session(realise::Options {
+            slurm: (self.executor == Executor::Slurm).then(|| cx.settings.slurm.clone()),
+            jobs: self.jobs.map_or(options.jobs, |jobs| jobs.get().into()),
+            memory: self.memory.unwrap_or(options.memory),
+            locked: self.locked,
+            keep_going: self.keep_going,
+            keep_failed: self.keep_failed,
+            ..options
         })
     }
 }

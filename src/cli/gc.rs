@@ -41,7 +41,8 @@ pub struct Args {
 
 pub fn run(Args { dry_run, older_than, keep, max_size, downloads }: Args, cx: &Context) -> Result<()> {
     store::release_reserve(&cx.settings.store);
-    let (store, policy) = (cx.store()?, Policy { older_than, keep, max_size, downloads, dry_run });
+    let store = cx.store()?;
+    let policy = Policy { older_than, keep, max_size, downloads, dry_run };
     let collected = cx.progress("collecting", |watch| store.collect(&policy, watch))?;
     let Collected { garbage, freed, size, failures } = &collected;
 
@@ -68,7 +69,7 @@ pub fn run(Args { dry_run, older_than, keep, max_size, downloads }: Args, cx: &C
     }
 }
 
-/// Holds the store to `max_size` of the settings. The command that called has done its work, so this only warns.
+/// Holds the store to `max_size` of the settings. The caller's own work is done, so a failure only warns.
 pub fn keep_within_limit(cx: &Context) -> Result<()> {
     let Some(limit) = cx.settings.max_size else { return Ok(()) };
     let store = cx.store()?;
@@ -76,7 +77,8 @@ pub fn keep_within_limit(cx: &Context) -> Result<()> {
         Ok(None) => {}
         Ok(Some(collected)) => {
             if collected.freed > 0 {
-                let (freed, limit) = (show_size(collected.freed), show_size(limit));
+                let freed = show_size(collected.freed);
+                let limit = show_size(limit);
                 note!("deleted {}, and freed {freed}, to keep the store within {limit}", summary(&collected));
             }
             if let Some(size) = collected.size.filter(|&size| size > limit) {
@@ -93,7 +95,8 @@ pub fn keep_within_limit(cx: &Context) -> Result<()> {
 
 fn warn_too_large(cx: &Context, size: u64, limit: u64, spared: bool) {
     let holders = if spared { "the roots and what the flags spare" } else { "the roots alone" };
-    let (size, limit) = (show_size(size), show_size(limit));
+    let size = show_size(size);
+    let limit = show_size(limit);
     cx.watch.warn(format!("{holders} take {size}, which is more than {limit}; `drv roots` shows what each holds"));
 }
 

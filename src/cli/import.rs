@@ -59,7 +59,9 @@ struct Package {
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let file = args.output.as_deref();
-    file.map_or(Ok(()), init::check_new)?;
+    if let Some(file) = file {
+        init::check_new(file)?;
+    }
     let Imported { recipe, notes } = match &args.from {
         From::Therock(TheRock { run, family, topology, from }) => {
             let families: Vec<_> = family.iter().map(|name| name.trim().to_owned()).collect();
@@ -82,9 +84,10 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
 }
 
 fn pkgbuild(Package { pkgbuild, toolchain, flags }: &Package, file: Option<&Path>, cx: &Context) -> Result<Imported> {
-    let mut recipes = flags.recipes.load(cx)?;
+    let session = flags.session(cx)?;
+    let mut recipes = session.recipes()?;
     let pkgbuild = Pkgbuild::declare(&mut recipes, pkgbuild, toolchain)?;
-    let (graph, steps) = flags.locked_graph(cx, &mut recipes, std::slice::from_ref(&pkgbuild.evaluation))?;
-    let evaluated = flags.run(cx, &graph, &steps)?.object(cx.store()?, steps[0])?;
+    let (graph, steps) = session.lock(&mut recipes, std::slice::from_ref(&pkgbuild.evaluation))?;
+    let evaluated = session.run_one(&graph, steps[0])?;
     Ok(pkgbuild.import(&recipes, &evaluated.path, file)?)
 }

@@ -1,14 +1,15 @@
 //! `drv keep` and `drv unkeep`
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::json;
 
 use super::flags::{RealiseFlags, RecipeFlags};
-use super::objects::{Realised, store_path};
 use super::{Context, Error, Result, gc, output};
+use crate::realise::StorePath;
 use crate::store::{Root, RootKind};
+use crate::text::ends_with_part;
 
 /// Realise derivations, and keep their closures from collection
 ///
@@ -39,20 +40,15 @@ pub struct UnkeepArgs {
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
-    let Realised { graph, steps, objects, outcome, .. } = args.flags.objects(cx, &args.names)?;
-    let (store, mut paths) = (cx.store()?, BTreeMap::new());
-    for ((object, step), given) in objects.iter().zip(steps).zip(&args.names) {
-        let (name, downloads) = match step {
-            Some(step) => (&graph[step].name, outcome.downloads(&graph, step)),
-            None => (&object.name, store.downloads_of(&object.hash)?),
-        };
-        store.keep(name, object, &downloads)?;
-        paths.insert(step.map_or(given, |_| name), object.path.to_string_lossy());
+    let session = args.flags.session(cx)?;
+    let realised = session.realise(&args.names)?;
+    for (nth, object) in realised.objects.iter().enumerate() {
+        session.store.keep(realised.name(nth), object, &realised.downloads(session.store, nth)?)?;
     }
     if cx.json {
-        output::json(&json!({ "paths": paths }))?;
+        output::json(&json!({ "paths": realised.paths() }))?;
     } else {
-        objects.iter().try_for_each(|object| out!("{}", object.path.display()))?;
+        realised.objects.iter().try_for_each(|object| out!("{}", object.path.display()))?;
     }
     gc::keep_within_limit(cx)
 }
@@ -71,21 +67,23 @@ pub fn unkeep(args: UnkeepArgs, cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// The roots that `text` stands for, by the first reading of it that finds any.
+/// Returns the roots that `text` names. It is tried as a keep's name, a store path, a link, and the end of a name.
 fn choose<'a>(roots: &'a [Root], text: &str) -> Result<Vec<&'a Root>> {
     let those = |kinds: &[RootKind], wanted: &dyn Fn(&Root) -> bool| {
         let found: Vec<_> = roots.iter().filter(|root| kinds.contains(&root.kind) && wanted(root)).collect();
         (!found.is_empty()).then_some(found)
     };
-    let (keeps, links) = ([RootKind::Keep], [RootKind::Link, RootKind::Unseen]);
-    let (short, link) = (store_path(text).map(|(short, _)| short), link_path(Path::new(text)));
+    let keeps = [RootKind::Keep];
+    let links = [RootKind::Link, RootKind::Unseen];
+    let short = StorePath::parse(text).map(|path| path.hash);
+    let link = link_path(Path::new(text));
     let exact = those(&keeps, &|root| root.name == text)
         .or_else(|| those(&keeps, &|root| short.is_some_and(|short| root.needs().any(|it| it.leading() == short))))
         .or_else(|| those(&links, &|root| root.name == text || Some(&root.name) == link.as_ref()));
     if let Some(found) = exact {
         return Ok(found);
     }
-    let Some(found) = those(&keeps, &|root| root.name.ends_with(&format!("/{text}"))) else {
+    let Some(found) = those(&keeps, &|root| ends_with_part(&root.name, text)) else {
         return Err(Error::new(format!("nothing is kept as `{text}`")).hint("`drv roots` lists what is"));
     };
     match &Vec::from_iter(BTreeSet::from_iter(found.iter().map(|root| &root.name[..])))[..] {
@@ -94,7 +92,7 @@ fn choose<'a>(roots: &'a [Root], text: &str) -> Result<Vec<&'a Root>> {
     }
 }
 
-/// As a root names it: with every symlink resolved but the link itself.
+/// Returns a link's path as its root has it, with every symlink resolved but the link itself.
 fn link_path(path: &Path) -> Option<String> {
     let path = std::path::absolute(path).ok()?;
     Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?).to_string_lossy().into())

@@ -23,12 +23,12 @@ pub struct Args {
     recipes: RecipeFlags,
 }
 
-/// What `list` and `show` both say of a derivation.
+/// A summary is what both `list` and `show` say about a derivation.
 #[derive(Serialize)]
 pub struct Summary<'a> {
     name: &'a str,
     kind: &'static str,
-    /// `null` while a lock entry is missing.
+    /// The id is `null` while a lock entry is missing.
     id: Option<Hash>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pin: Option<String>,
@@ -41,7 +41,8 @@ pub struct Summary<'a> {
 impl<'a> Summary<'a> {
     pub fn of(graph: &'a Graph, step: Step) -> Self {
         let Derivation { name, action, about, .. } = &graph[step];
-        let (version, description) = (about.version.as_deref(), about.description.as_deref());
+        let version = about.version.as_deref();
+        let description = about.description.as_deref();
         Self { name, kind: action.kind(), id: graph.id(step), pin: action.pin(), version, description }
     }
 }
@@ -58,7 +59,8 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let width = |cell: for<'a> fn(&'a Summary) -> &'a str| {
         rows.iter().map(|row| cell(row).chars().count()).filter(|&width| width <= 48).max().unwrap_or(0)
     };
-    let (names, kinds) = (width(|row| row.name), width(|row| row.kind));
+    let names = width(|row| row.name);
+    let kinds = width(|row| row.kind);
     let mut out = output::stdout();
     for Summary { name, kind, pin, version, description, .. } in &rows {
         let pin = pin.as_ref().map(|pin| &pin[..12]);

@@ -29,7 +29,7 @@ struct Report {
     dropped: Vec<String>,
 }
 
-/// A package that came, went, or has another version.
+/// A change is a package that was added, was removed, or has another version.
 #[derive(Serialize)]
 struct Change {
     name: String,
@@ -38,11 +38,12 @@ struct Change {
 }
 
 pub fn run(Args { names, missing, flags }: Args, cx: &Context) -> Result<()> {
-    let mut recipes = flags.recipes.load(cx)?;
-    let (store, mut report) = (cx.store()?, Report::default());
+    let session = flags.session(cx)?;
+    let mut recipes = session.recipes()?;
+    let mut report = Report::default();
     if flags.locked {
-        // Changes nothing, and fails if an entry is missing.
-        flags.locked_graph(cx, &mut recipes, &names)?;
+        // With `--locked` this changes nothing, and fails if an entry is missing.
+        session.lock(&mut recipes, &names)?;
         return if cx.json { output::json(&report) } else { Ok(()) };
     }
     for Lockable { entry, step, image, locked } in recipes.lockable(&names)? {
@@ -50,8 +51,8 @@ pub fn run(Args { names, missing, flags }: Args, cx: &Context) -> Result<()> {
             continue;
         }
         let old = recipes.locked_versions(&step)?;
-        let image = image.map(|image| recipes.graph(&[image], store, &cx.watch)).transpose()?;
-        flags.lock(cx, &mut recipes, &step, image.as_ref().map(|(graph, steps)| (graph, steps[0])))?;
+        let image = image.map(|image| recipes.graph(&[image], session.store, &cx.watch)).transpose()?;
+        session.lock_entry(&mut recipes, &step, image.as_ref().map(|(graph, steps)| (graph, steps[0])))?;
         let changed = compare(old, recipes.locked_versions(&step)?);
         if !cx.json {
             print(&entry, &changed, locked)?;
@@ -60,7 +61,9 @@ pub fn run(Args { names, missing, flags }: Args, cx: &Context) -> Result<()> {
     }
     if names.is_empty() {
         report.dropped = recipes.prune_lock()?;
-        report.dropped.iter().for_each(|entry| note!("dropped {entry}, which nothing asks for"));
+        for entry in &report.dropped {
+            note!("dropped {entry}, which nothing asks for");
+        }
     }
     if report.entries.values().all(Vec::is_empty) {
         note!("no version changed");

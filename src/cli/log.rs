@@ -4,9 +4,8 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use serde_json::json;
 
-use super::flags::{RealiseFlags, RecipeFlags};
-use super::{Context, Error, Result, output};
-use crate::derivation::Action;
+use super::flags::RecipeFlags;
+use super::{Context, Result, output};
 
 /// Print a build's log, whether it succeeded, failed or is still running
 #[derive(clap::Args)]
@@ -24,26 +23,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
-    let store = cx.store()?;
-    let (graph, steps) = args.recipes.graph(cx, &[args.name])?;
-    let (derivation, flags) =
-        (&graph[steps[0]], RealiseFlags { offline: true, trust: args.trust, ..RealiseFlags::default() });
-    let name = &derivation.name;
-    if !matches!(derivation.action, Action::Build(_)) {
-        let kind = derivation.action.kind();
-        return Err(Error::new(format!("`{name}` is of the kind `{kind}`, and only builds have logs")));
-    }
-    let fate = flags.survey(cx, &graph, &steps)?.steps.swap_remove(steps[0].index());
-    let current = fate.key.map(|key| store.log_path(&key)).filter(|log| log.exists() || fate.record.is_some());
-    let earlier = || {
-        let mut logs = store.records_named(name).ok()?.into_iter().rev().map(|record| store.log_path(&record.key));
-        let log = logs.find(|log| log.exists())?;
-        cx.watch.warn(format!("`{name}` has changed since this log was written"));
-        Some(log)
-    };
-    let Some(path) = current.or_else(earlier) else {
-        return Err(Error::new(format!("`{name}` has no log here")).hint(format!("`drv realise {name}` builds it")));
-    };
+    let (name, path) = args.recipes.offline_session(&args.trust, cx)?.log_of(&args.name)?;
     let mut log: Box<dyn Read> = match fs_err::File::open(&path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => {
             note!("`{name}` printed nothing, was built elsewhere, or had its log collected");

@@ -17,6 +17,7 @@ mod forget;
 mod gc;
 mod graph;
 mod hash;
+mod hints;
 mod import;
 mod init;
 mod job;
@@ -25,7 +26,6 @@ mod key;
 mod list;
 mod lock;
 mod log;
-mod objects;
 mod progress;
 mod push;
 mod realise;
@@ -101,7 +101,7 @@ enum Command {
 }
 
 impl Command {
-    /// The others refuse `--json`, which leaves a later release free to give it a meaning.
+    /// A command with no report refuses `--json`, which leaves a later release free to give it a meaning.
     fn reports(&self) -> bool {
         match self {
             Self::Run(_) | Self::Shell(_) | Self::Serve(_) | Self::Job(_) => false,
@@ -160,7 +160,7 @@ pub fn main() -> ExitCode {
         (Ok(()), _) => ExitCode::SUCCESS,
         (Err(error), Some(signal)) if !error.is_silent() => {
             note!("interrupted");
-            // Dying of the signal is what tells a shell to stop its own loop too.
+            // A shell stops its own loop only if drv dies of the signal.
             _ = signal_hook::low_level::emulate_default_handler(signal);
             ExitCode::FAILURE
         }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use console::style;
 use indicatif::MultiProgress;
 
-use super::Result;
+use super::{Result, hints};
 
 /// Prints a line of data.
 macro_rules! out {
@@ -20,10 +20,10 @@ macro_rules! note {
     ($($text:tt)*) => { $crate::cli::output::note(format_args!($($text)*)) };
 }
 
-/// The live lines at the foot of a terminal. Elsewhere they are hidden.
+/// Live progress lines stand at the foot of a terminal, and are hidden elsewhere.
 pub static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Whoever was reading standard output has had enough, as `head` does.
+/// The reader of standard output has closed it, as `head` does.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
 pub struct Closed;
@@ -44,12 +44,12 @@ impl Write for Stdout {
     }
 }
 
-/// For much data, where a closed pipe ends the command. It must be flushed, or a full disk goes unreported.
+/// Returns a writer for much data. A closed pipe ends the command. Flush it, or a full disk goes unreported.
 pub fn stdout() -> BufWriter<Stdout> {
     BufWriter::with_capacity(64 << 10, Stdout(io::stdout()))
 }
 
-/// A reader that has gone is no reason to leave work undone, or to change the exit code.
+/// Prints a line of data. A closed pipe is ignored, so that the work is finished and the exit code stays true.
 pub fn line(text: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
@@ -62,16 +62,16 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
 }
 
 pub fn note(text: impl Display) {
-    // One write, so that the lines of processes which share a terminal do not mix. Nobody may be listening.
+    // A single write keeps the lines of processes that share a terminal from mixing. A closed stream is ignored.
     let line = format!("{text}\n");
     LIVE.suspend(|| _ = io::stderr().write_all(line.as_bytes()));
 }
 
 pub fn warning(text: &str) {
-    note!("{} {}", style("warning:").for_stderr().yellow().bold(), printable(text));
+    note!("{} {}", style("warning:").for_stderr().yellow().bold(), printable(&hints::with_flags(text)));
 }
 
-/// Text from a build, a server or an archive, without the control characters that would drive a terminal.
+/// Removes the control characters with which text from a build, a server or an archive could drive a terminal.
 pub fn printable(text: &str) -> String {
     console::strip_ansi_codes(text).chars().filter(|&c| !c.is_control() || c == '\n' || c == '\t').collect()
 }

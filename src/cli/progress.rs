@@ -3,29 +3,30 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use console::style;
-use crossbeam_channel::{RecvTimeoutError, bounded};
+use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Error;
 use super::output::{LIVE, printable};
-use crate::derivation::{Action, Graph, Step};
+use crate::derivation::{Action, Derivation, Step};
 use crate::limit::{show_duration, show_size};
-use crate::realise::{Event, Failure, How};
+use crate::realise::run::{Failure, StepState};
+use crate::realise::{Activity, Event};
 use crate::store::Store;
 use crate::text::Tail;
 use crate::watch::{Progress, TICK, Watch};
 
-/// How much of a failed build's log is shown.
+/// An error shows this much of a failed build's log.
 const TAIL_LINES: usize = 25;
 const TAIL_BYTES: u64 = 16 << 10;
-/// Work that is over sooner gets no live line.
-const GLANCE: Duration = Duration::from_millis(100);
+/// Work that ends sooner than this gets no live line.
+const MIN_SHOWN: Duration = Duration::from_millis(100);
 
-/// One piece of work on a terminal.
+/// A line shows one piece of work on a terminal.
 struct Line {
     title: String,
     watch: Watch,
@@ -56,7 +57,7 @@ impl Line {
 
     fn draw(&mut self) {
         let elapsed = self.since.elapsed();
-        if elapsed < GLANCE {
+        if elapsed < MIN_SHOWN {
             return;
         }
         let Progress { done, total, line } = self.watch.progress();
@@ -73,30 +74,45 @@ impl Line {
     }
 }
 
-/// A live line for work that is no part of a run.
-pub fn during<T>(title: String, watch: &Watch, work: impl FnOnce(&Watch) -> T) -> T {
-    if LIVE.is_hidden() {
-        return work(watch);
-    }
-    thread::scope(|scope| {
-        let ((_working, over), mut line) = (bounded::<()>(0), Line::new(title, watch));
-        scope.spawn(move || {
-            while over.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+/// A phase is the live line of work that is no part of a run. It is redrawn by its own thread until it is dropped.
+pub struct Phase {
+    stop: Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Phase {
+    /// Returns `None` if standard error is no terminal.
+    pub fn start(title: &str, watch: &Watch) -> Option<Self> {
+        if LIVE.is_hidden() {
+            return None;
+        }
+        let (stop, stopped) = bounded(1);
+        let mut line = Line::new(title.into(), watch);
+        let thread = thread::spawn(move || {
+            while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 line.draw();
             }
         });
-        work(watch)
-    })
+        Some(Self { stop, thread: Some(thread) })
+    }
 }
 
-pub struct Display<'a> {
-    graph: &'a Graph,
-    store: &'a Store,
+impl Drop for Phase {
+    fn drop(&mut self) {
+        _ = self.stop.send(());
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// The display shows the events of a session.
+#[derive(Default)]
+pub struct Display {
+    phase: Option<Phase>,
     lines: HashMap<Step, Line>,
     summary: Option<Bar>,
 }
 
-/// What a step is said to be doing, and to have done.
+/// Returns what a step is said to be doing, and to have done.
 fn verbs(action: &Action) -> [&'static str; 2] {
     match action {
         Action::Build(_) => ["building", "built"],
@@ -109,34 +125,37 @@ fn verbs(action: &Action) -> [&'static str; 2] {
     }
 }
 
-impl<'a> Display<'a> {
-    pub fn new(graph: &'a Graph, store: &'a Store) -> Self {
-        Self { graph, store, lines: HashMap::new(), summary: None }
-    }
-
-    pub fn show(&mut self, event: Event) {
+impl Display {
+    pub fn show(&mut self, event: Event, store: &Store) {
         match event {
-            Event::Started { step, is_pull, watch } => {
-                let derivation = &self.graph[step];
-                let title =
-                    format!("{} {}", if is_pull { "pulling" } else { verbs(&derivation.action)[0] }, derivation.name);
+            Event::Recipes(recipes) => note!("using {recipes}"),
+            Event::Locked(name) => note!("locked {name}"),
+            Event::Pulled(name) => note!("pulled {name}"),
+            Event::PhaseStarted { title, watch } => self.phase = Phase::start(title, watch),
+            Event::PhaseEnded => self.phase = None,
+            Event::StepStarted { step, derivation, activity, watch } => {
+                let verb = match activity {
+                    Activity::Running => verbs(&derivation.action)[0],
+                    Activity::Pulling => "pulling",
+                    Activity::Verifying => "verifying",
+                };
+                let title = format!("{verb} {}", derivation.name);
                 if !LIVE.is_hidden() {
                     self.lines.insert(step, Line::new(title, watch));
-                } else if !is_pull && matches!(derivation.action, Action::Build(_)) {
+                } else if activity == Activity::Running && matches!(derivation.action, Action::Build(_)) {
                     note!("{title}");
                 }
             }
-            Event::Ended { step, how, took } => {
+            Event::StepEnded { step, derivation, state, took } => {
                 self.lines.remove(&step);
-                let derivation = &self.graph[step];
-                let verb = match how {
-                    How::Built if !derivation.internal => verbs(&derivation.action)[1],
-                    How::Substituted if !derivation.internal => "pulled",
+                let verb = match state {
+                    StepState::Built if !derivation.internal => verbs(&derivation.action)[1],
+                    StepState::Substituted if !derivation.internal => "pulled",
                     _ => return,
                 };
                 note!("{} {} in {}", style(verb).for_stderr().green(), derivation.name, show_duration(took));
             }
-            Event::Failed(failure) => self.explain(failure).print(Some(self.store.dir())),
+            Event::StepFailed { derivation, failure } => explain(derivation, failure, store).print(Some(store.dir())),
             Event::Tick { .. } if LIVE.is_hidden() => {}
             Event::Tick { settled, total, remaining } => {
                 let left = remaining.map(|left| format!(", about {} left", show_duration(left))).unwrap_or_default();
@@ -144,32 +163,35 @@ impl<'a> Display<'a> {
                 self.summary.get_or_insert_with(Bar::at_top).0.set_message(text.to_string());
                 self.lines.values_mut().for_each(Line::draw);
             }
+            Event::RunEnded => *self = Self::default(),
+            Event::Error(error) => Error::new(error).with_hint(error.hint()).print(Some(store.dir())),
         }
     }
+}
 
-    fn explain(&self, Failure { step, key, error, kept }: &Failure) -> Error {
-        let derivation = &self.graph[*step];
-        let (name, cause) = (&derivation.name, error.to_string());
-        let (first, rest) =
-            cause.split_once('\n').map_or((&*cause, String::new()), |(first, rest)| (first, format!("\n{rest}")));
-        let verb = if derivation.action.is_download() { "cannot be fetched" } else { "failed" };
-        let mut message = format!("`{name}` {verb}: {first}\n  --> {}{rest}", derivation.origin);
-        let mut hint = error.hint();
-        if let Action::Build(_) = derivation.action {
-            let tail = if error.has_log() { tail(&self.store.log_path(key)) } else { Vec::new() };
-            tail.iter().for_each(|line| message += &format!("\n  | {line}"));
-            if let Some(kept) = kept {
-                message += &format!("\n  its directory is kept at `{}`", kept.display());
-            }
-            let enter = format!("`drv shell --build {name}` opens its sandbox");
-            hint.get_or_insert(if tail.is_empty() {
-                enter
-            } else {
-                format!("`drv log {name}` has the whole log, and {enter}")
-            });
+fn explain(derivation: &Derivation, Failure { key, error, kept, .. }: &Failure, store: &Store) -> Error {
+    let name = &derivation.name;
+    let cause = error.to_string();
+    let (first_line, rest) = cause.split_at(cause.find('\n').unwrap_or(cause.len()));
+    let verb = if derivation.action.is_download() { "cannot be fetched" } else { "failed" };
+    let mut message = format!("`{name}` {verb}: {first_line}\n  --> {}{rest}", derivation.origin);
+    let mut hint = error.hint();
+    if let Action::Build(_) = derivation.action {
+        let tail = if error.has_log() { tail(&store.log_path(key)) } else { Vec::new() };
+        for line in &tail {
+            message += &format!("\n  | {line}");
         }
-        Error::new(message).with_hint(hint)
+        if let Some(kept) = kept {
+            message += &format!("\n  its directory is kept at `{}`", kept.display());
+        }
+        let enter = format!("`drv shell --build {name}` opens its sandbox");
+        hint.get_or_insert(if tail.is_empty() {
+            enter
+        } else {
+            format!("`drv log {name}` has the whole log, and {enter}")
+        });
     }
+    Error::new(message).with_hint(hint)
 }
 
 fn tail(log: &Path) -> Vec<String> {

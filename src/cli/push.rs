@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::flags::RealiseFlags;
 use super::{Context, Error, Result, output};
 use crate::cache::{Pushed, Pusher, SecretKey};
-use crate::derivation::Step;
 use crate::http::redact;
 use crate::limit::show_size;
+use crate::realise::Realised;
 use crate::text::counted;
 
 const KEY_VARIABLE: &str = "DRV_SECRET_KEY";
@@ -37,18 +37,18 @@ pub struct Args {
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let pusher = Pusher::new(&args.to, secret_key(args.key.as_deref(), cx)?, &cx.watch)?;
-    let realised = args.flags.objects(cx, &args.names)?;
-    let (graph, mut outcome) = (realised.graph, realised.outcome);
-    let mut objects: Vec<_> = realised.objects.iter().map(|object| object.hash).collect();
-    let targets: Vec<Step> = realised.steps.into_iter().flatten().collect();
+    let session = args.flags.session(cx)?;
+    let realised = session.realise(&args.names)?;
+    let mut objects = realised.hashes();
+    let targets = realised.steps();
+    let Realised { graph, mut outcome, .. } = realised;
     if (args.downloads || args.build_inputs) && !targets.is_empty() {
         let mut steps = graph.reach(&targets, |_| true);
         steps.retain(|step| args.build_inputs || graph[*step].action.is_download() || targets.contains(step));
-        outcome = args.flags.run(cx, &graph, &steps)?;
+        outcome = session.run(&graph, &steps)?;
         objects.extend(steps.iter().filter_map(|&step| outcome.hash(step)));
     }
-    let store = cx.store()?;
-    let pushed = cx.progress("pushing", |watch| pusher.push(store, &objects, &outcome.records(), watch))?;
+    let pushed = session.push(&pusher, &objects, &outcome)?;
     report(&args.to, pushed);
     if cx.json { output::json(&pushed) } else { Ok(()) }
 }

@@ -10,22 +10,23 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{Error, Result};
+use crate::executor::slurm;
 use crate::http::redact;
-use crate::limit::{self, parse_duration, parse_size};
-use crate::realise::slurm;
+use crate::limit::{self, deserialize_duration, parse_duration, parse_size};
+use crate::{fetch, sandbox};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Where they were read from. It need not exist.
+    /// The settings were read from this file, which need not exist.
     #[serde(skip)]
     pub file: PathBuf,
     #[serde(skip)]
     pub state_dir: PathBuf,
     pub store: PathBuf,
-    pub jobs: Option<NonZeroU16>,
+    jobs: Option<NonZeroU16>,
     #[serde(deserialize_with = "size")]
-    pub memory: Option<u64>,
+    memory: Option<u64>,
     #[serde(deserialize_with = "size")]
     pub max_size: Option<u64>,
     pub offline: bool,
@@ -53,10 +54,10 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Er
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+    deserialize_duration(deserializer).map(Some)
 }
 
-/// An empty variable is as good as none.
+/// An empty variable counts as unset.
 fn variable<T, E: Display>(name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<Option<T>> {
     let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
     let parsed = parse(value.to_string_lossy().trim());
@@ -104,9 +105,28 @@ impl Settings {
         Ok(settings)
     }
 
+    pub fn jobs(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        self.jobs.map_or_else(cores, |jobs| jobs.get().into())
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.memory.unwrap_or_else(sandbox::memory_available)
+    }
+
+    pub fn fetch_options(&self) -> fetch::Options {
+        fetch::Options {
+            offline: self.offline,
+            mirrors: self.mirrors.clone(),
+            archives: self.archives.clone(),
+            snapshots: self.snapshots.clone(),
+            stall: self.stall_timeout,
+        }
+    }
+
     fn read(file: &Path) -> Result<Self> {
         let unusable = |cause: &dyn Display| {
-            // It quotes the line, where a URL may hold a password.
+            // The error quotes the line, in which a URL may hold a password.
             let cause: String = cause.to_string().split_inclusive(['"', '\'', ' ', '\n']).map(redact).collect();
             Error::new(format!("the settings in `{}` cannot be used: {}", file.display(), cause.trim_end()))
                 .hint("mend that file, and save it as UTF-8; every key is optional")
@@ -148,7 +168,9 @@ impl Settings {
         for (name, list) in
             [("DRV_MIRRORS", &mut self.mirrors), ("DRV_CACHES", &mut self.caches), ("DRV_TRUST", &mut self.trust)]
         {
-            variable(name, words)?.into_iter().for_each(|words| *list = words);
+            if let Some(words) = variable(name, words)? {
+                *list = words;
+            }
         }
         let slurm::Settings { cache, partition, account, time_limit, args, .. } = &mut self.slurm;
         for (key, text) in
@@ -156,10 +178,14 @@ impl Settings {
         {
             *text = variable(&format!("DRV_SLURM_{key}"), str::parse)?.or(text.take());
         }
-        variable("DRV_SLURM_ARGS", words)?.into_iter().for_each(|words| *args = words);
+        if let Some(words) = variable("DRV_SLURM_ARGS", words)? {
+            *args = words;
+        }
         if let Some(archives) = variable("DRV_ARCHIVES", pairs)? {
             self.archives.clear();
-            archives.into_iter().for_each(|(archive, url)| self.archives.entry(archive).or_default().push(url));
+            for (archive, url) in archives {
+                self.archives.entry(archive).or_default().push(url);
+            }
         }
         if let Some(snapshots) = variable("DRV_SNAPSHOTS", |text| pairs(if text == "off" { "*=off" } else { text }))? {
             self.snapshots = snapshots.into_iter().collect();
@@ -170,7 +196,9 @@ impl Settings {
     fn apply_limits(&mut self) -> Result<()> {
         for limit in limit::ALL {
             let in_file = self.limits.remove(limit.key).and_then(|amount| amount.0);
-            variable(&limit.variable(), parse_size)?.or(in_file).into_iter().for_each(|value| limit.set(value));
+            if let Some(value) = variable(&limit.variable(), parse_size)?.or(in_file) {
+                limit.set(value);
+            }
         }
         let Some(unknown) = self.limits.keys().next() else { return Ok(()) };
         let known = limit::ALL.map(|limit| format!("`{}`", limit.key)).join(", ");

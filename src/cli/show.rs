@@ -30,9 +30,9 @@ struct Shown<'a> {
     license: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     homepage: Option<&'a str>,
-    /// URLs, or the path of local files.
+    /// The locations are URLs, or the path of local files.
     locations: Vec<String>,
-    /// All that is hashed beside the kind and the inputs.
+    /// The attributes are all that is hashed besides the kind and the inputs.
     attributes: BTreeMap<String, Attribute>,
     inputs: Vec<Input<'a>>,
 }
@@ -76,7 +76,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     if cx.json { output::json(&shown) } else { print(derivation, graph.id(steps[0]), &shown) }
 }
 
-/// They do not depend on the inputs, so they are known while those are not.
+/// Attributes do not depend on the inputs, so they are known even when an input's id is not.
 fn attributes(derivation: &Derivation) -> BTreeMap<String, Attribute> {
     let shape = derivation.shape(|_| Some(Hash([0; 32])));
     let attributes = shape.into_iter().flat_map(|shape| shape.attributes).map(|(key, value)| match value {

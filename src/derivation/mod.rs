@@ -89,6 +89,18 @@ pub enum Role {
     Prefer(usize),
 }
 
+impl Role {
+    /// Returns whether files of this input end up in the step's closure, as they are or patched.
+    pub fn supplies_files(&self) -> bool {
+        matches!(self, Self::Runtime | Self::From | Self::Base)
+    }
+
+    /// Returns whether this input is a whole part of the step's closure, which an export can package on its own.
+    pub fn is_component(&self) -> bool {
+        matches!(self, Self::Runtime | Self::From | Self::Prefer(_))
+    }
+}
+
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {

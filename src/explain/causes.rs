@@ -12,9 +12,9 @@ use crate::realise::run::Vertex;
 use crate::store::{Result, Store};
 use crate::tree::{self, Node};
 
-/// The attributes that fix a download, the best known first.
+/// These attributes pin a download. The best known come first.
 const PINS: [&str; 5] = ["sha256", "sha512", "rev", "digest", "tree_hash"];
-/// So many local files are read for their lines. The rest are told from listings.
+/// This many changed local files are read for a diff of their lines. The rest are described from listings.
 const MAX_READ: usize = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -40,11 +40,11 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Change {
     pub kind: Kind,
-    /// The variable, the file, the package and so on. Empty if the kind says it all.
+    /// This names the variable, file or package. It is empty if the kind says enough.
     pub what: String,
     pub old: Option<String>,
     pub new: Option<String>,
-    /// The hunks of a unified diff, which then say more than `old` and `new`.
+    /// These hunks of a unified diff are shown in place of `old` and `new`.
     pub lines: Option<String>,
 }
 
@@ -54,18 +54,27 @@ impl Change {
     }
 }
 
-/// One change, with the vertices of the new outline that it is made in: a parameter or a template has many.
+/// A cause is one change, with the vertices of the new outline that have it. A parameter or a template reaches many.
 #[derive(Debug)]
 pub struct Cause {
     pub change: Change,
     pub vertices: Vec<usize>,
 }
 
-/// What differs between the old and the new vertex of each pair, and in all that they need.
+/// Returns what differs between the old and the new vertex of each pair, and in all that they need.
 pub fn causes(store: &Store, sides: [Side; 2], pairs: &[[usize; 2]]) -> Result<Vec<Cause>> {
-    let (pending, seen, found) = Default::default();
-    let mut walk = Walk { store, sides, patches: inputs::patches(sides[1].outline()), pending, seen, found, read: 0 };
-    pairs.iter().for_each(|&pair| walk.enter(pair));
+    let mut walk = Walk {
+        store,
+        sides,
+        patches: inputs::patches(sides[1].outline()),
+        pending: VecDeque::new(),
+        seen: HashSet::new(),
+        found: Vec::new(),
+        read: 0,
+    };
+    for &pair in pairs {
+        walk.enter(pair);
+    }
     while let Some(pair) = walk.pending.pop_front() {
         walk.compare(pair)?;
     }
@@ -122,9 +131,10 @@ impl<'a> Walk<'a> {
         let [old, new] = self.vertices(pair);
         let view = if old.kind == new.kind { inputs::of } else { inputs::of_source };
         let [(old, old_uses), (new, new_uses)] = [0, 1].map(|side| view(self.sides[side].outline(), pair[side]));
-        let (own, vertices) = ([old, new], self.vertices([old, new]));
+        let own = [old, new];
+        let vertices = self.vertices([old, new]);
         if vertices.iter().any(|vertex| vertex.shape.is_none()) {
-            // Two that both lack their entry cannot be told apart, and are not said to differ.
+            // Two steps that both lack their lock entry cannot be compared, so no change is noted for them.
             let states = vertices.map(|vertex| Some(if vertex.shape.is_some() { "locked" } else { "not locked" }));
             self.note(new, Change::new(Kind::Lock, &vertices[1].name, states));
             return Ok(());
@@ -134,7 +144,7 @@ impl<'a> Walk<'a> {
         } else if vertices[0].kind != vertices[1].kind {
             let from = vertices.map(|vertex| Some(described(vertex)));
             self.note(new, Change::new(Kind::Input, &self.vertices(pair)[1].name, from));
-            // Their attributes and inputs have nothing in common, but for the patches on top.
+            // Steps of different kinds have no attributes or inputs in common, except for their patches.
             let patches = |uses: Vec<Use<'a>>| uses.into_iter().filter(|used| used.group == Group::Patch).collect();
             self.inputs([patches(old_uses), patches(new_uses)], pair[1]);
             return Ok(());
@@ -145,7 +155,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Notes a change, if it is one.
+    /// Notes a change, unless its old and new values are equal.
     fn note(&mut self, vertex: usize, change: Change) {
         if change.old != change.new {
             self.found.push((change, vertex));
@@ -168,9 +178,10 @@ impl<'a> Walk<'a> {
                 self.patches.get(&pair[1]).map_or((Kind::Pin, &*vertices[1].name), |&name| (Kind::Patch, name));
             self.note(pair[1], Change::new(kind, what, pins));
         }
-        // A set's names and paths are told with its inputs.
-        let told = |key: &str| PINS.contains(&key) || new.kind == "patches";
-        let keys: BTreeSet<_> = old.attributes.keys().chain(new.attributes.keys()).filter(|key| !told(key)).collect();
+        // The names and paths of a set of patches are reported with its inputs.
+        let is_reported = |key: &str| PINS.contains(&key) || new.kind == "patches";
+        let keys: BTreeSet<_> =
+            old.attributes.keys().chain(new.attributes.keys()).filter(|key| !is_reported(key)).collect();
         for key in keys {
             let values = [old, new].map(|shape| shape.attributes.get(key));
             if values[0] != values[1] {
@@ -180,10 +191,12 @@ impl<'a> Walk<'a> {
     }
 
     fn files(&mut self, pair: [usize; 2]) -> Result<()> {
-        let (sides, store, vertices) = (self.sides, self.store, self.vertices(pair));
-        let (root, kind) =
-            (vertices[1].place().unwrap_or_default(), self.patches.get(&pair[1]).map_or(Kind::File, |_| Kind::Patch));
-        let (Some(old), Some(new)) = (sides[0].tree(store, pair[0])?, sides[1].tree(store, pair[1])?) else {
+        let sides = self.sides;
+        let store = self.store;
+        let vertices = self.vertices(pair);
+        let root = vertices[1].place().unwrap_or_default();
+        let kind = self.patches.get(&pair[1]).map_or(Kind::File, |_| Kind::Patch);
+        let Some((old, new)) = sides[0].tree(store, pair[0])?.zip(sides[1].tree(store, pair[1])?) else {
             let hashes = vertices.map(|vertex| vertex.text("tree_hash"));
             self.note(pair[1], Change::new(kind, root.display().to_string(), hashes));
             return Ok(());
@@ -207,7 +220,9 @@ impl<'a> Walk<'a> {
     fn inputs(&mut self, uses: [Vec<Use<'a>>; 2], user: usize) {
         let mut groups = BTreeMap::<_, [Vec<_>; 2]>::new();
         for (side, uses) in uses.into_iter().enumerate() {
-            uses.into_iter().for_each(|used| groups.entry(used.group).or_default()[side].push(used));
+            for used in uses {
+                groups.entry(used.group).or_default()[side].push(used);
+            }
         }
         for (group, [old, new]) in groups {
             let pairs = inputs::pair(&old, &new);
@@ -247,7 +262,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// What a tree comes from.
+/// Says what a tree comes from.
 fn described(vertex: &Vertex) -> String {
     let place = vertex.place().map(|place| place.display().to_string());
     match place.as_deref().or_else(|| PINS.iter().find_map(|key| vertex.text(key))) {

@@ -6,14 +6,14 @@ use std::hash::Hash;
 use super::Kind;
 use crate::realise::run::{Outline, Vertex};
 
-/// Inputs that may take each other's place.
+/// A group holds the inputs that may take each other's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Group<'a> {
     Patch,
     Package,
-    /// A role that one input fills.
+    /// Only one input has this role.
     One(&'a str),
-    /// A role that several fill, less any position.
+    /// Several inputs have this role, apart from its position.
     Many(&'a str),
 }
 
@@ -44,27 +44,27 @@ impl<'a> Group<'a> {
 pub struct Use<'a> {
     pub group: Group<'a>,
     pub position: usize,
-    /// What it stays known by when it changes: a patch's file name, a package's name, or else the derivation's.
+    /// The input keeps this name when it changes: a patch's file name, a package's name, or else the derivation's.
     pub name: &'a str,
-    /// Where a patch lies in its vertex.
+    /// A patch lies at this path in its vertex.
     pub path: &'a str,
     pub index: usize,
     pub vertex: &'a Vertex,
 }
 
-/// The vertices that are a patch or a series of them, and not some tree that happens to hold one, with their names.
+/// Returns the names of the vertices that are a patch or a series, and not just a tree that holds one.
 pub fn patches(outline: &Outline) -> HashMap<usize, &str> {
     let uses = (0..outline.vertices.len()).flat_map(|user| direct(outline, user));
     uses.filter(|used| matches!(used.path, "." | "series")).map(|used| (used.index, used.name)).collect()
 }
 
-/// The vertex that holds a step's attributes, and the step's inputs.
+/// Returns the vertex that holds a step's attributes, and the step's inputs.
 pub fn of(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
     (index, direct(outline, index).collect())
 }
 
-/// The same, but the three steps of a source with patches are taken as one. Without patches it is one, and so the first
-/// patch added is told as just that.
+/// Works like [`of`], but takes the three steps of a patched source as one. A source without patches is one step, so
+/// adding the first patch is then reported as an added patch, and not as a change of kind.
 pub fn of_source(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
     let top = &outline.vertices[index];
     let parts = top.input("base").zip(top.input("patches"));
@@ -78,7 +78,8 @@ pub fn of_source(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
 fn direct(outline: &Outline, user: usize) -> impl Iterator<Item = Use<'_>> {
     let user = &outline.vertices[user];
     user.inputs.iter().enumerate().map(|(position, (role, index))| {
-        let (group, vertex) = (Group::of(role), &outline.vertices[*index]);
+        let group = Group::of(role);
+        let vertex = &outline.vertices[*index];
         let listed = |key| user.list(key).get(position).map_or("", String::as_str);
         let (name, path) = match group {
             Group::Patch => (listed("names"), listed("paths")),
@@ -90,9 +91,10 @@ fn direct(outline: &Outline, user: usize) -> impl Iterator<Item = Use<'_>> {
     })
 }
 
-/// Each new input of a group with its old self, if it has one, and then the old ones that are gone.
+/// Pairs each new input of a group with its old version, if it has one. The removed inputs follow.
 pub fn pair<'u, 'a>(old: &'u [Use<'a>], new: &'u [Use<'a>]) -> Vec<[Option<&'u Use<'a>>; 2]> {
-    let (mut left, mut pairs) = (old.iter().collect(), new.iter().map(|used| [None, Some(used)]).collect::<Vec<_>>());
+    let mut left = old.iter().collect();
+    let mut pairs = new.iter().map(|used| [None, Some(used)]).collect::<Vec<_>>();
     pair_by(&mut left, &mut pairs, |used| Some(used.name));
     pair_by(&mut left, &mut pairs, |used| used.vertex.id.map(|id| (id, used.path)));
     pair_by(&mut left, &mut pairs, |used| matches!(used.group, Group::One(_)).then_some(()));
@@ -111,7 +113,9 @@ fn pair_by<'u, 'a, K: Eq + Hash>(
     key: impl Fn(&Use<'a>) -> Option<K>,
 ) {
     let mut waiting = HashMap::<_, VecDeque<_>>::new();
-    left.drain(..).for_each(|used| waiting.entry(key(used)).or_default().push_back(used));
+    for used in left.drain(..) {
+        waiting.entry(key(used)).or_default().push_back(used);
+    }
     for [old, new] in pairs.iter_mut().filter(|[old, _]| old.is_none()) {
         *old = new.and_then(&key).and_then(|key| waiting.get_mut(&Some(key))?.pop_front());
     }
@@ -119,7 +123,7 @@ fn pair_by<'u, 'a, K: Eq + Hash>(
     left.sort_by_key(|used| used.position);
 }
 
-/// The old and the new order of the inputs that both sides have, if those differ.
+/// Returns the old and the new order of the inputs that both sides have, if those differ.
 pub fn reordered<'a>(pairs: &[[Option<&Use<'a>>; 2]]) -> Option<[Vec<&'a str>; 2]> {
     let new: Vec<_> = pairs.iter().filter_map(|[old, new]| Some(((*old)?.position, (*new)?.name))).collect();
     let mut old = new.clone();

@@ -11,7 +11,7 @@ use crate::archive::elf;
 use crate::limit::show_size;
 use crate::tree::{File, Hash, Node, Source};
 
-/// Both versions are held in memory, so a larger file is told from its listing alone.
+/// Both versions are held in memory, so a larger file is described from its listing alone.
 const MAX_BYTES: u64 = 512 << 20;
 
 #[derive(Debug, Default, Serialize)]
@@ -25,11 +25,11 @@ pub struct Inspection {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Detail {
-    /// The hunks of a unified diff.
+    /// Texts differ by these hunks of a unified diff.
     Lines(String),
     Sections(Parts),
     Members(Parts),
-    /// The offset of the first byte that differs.
+    /// Other files first differ at this offset.
     FirstDifference(usize),
 }
 
@@ -46,11 +46,15 @@ impl Parts {
         // A name may occur many times, so all the contents under it count as one.
         fn by_name(parts: &[(String, Hash)]) -> HashMap<&String, Vec<Hash>> {
             let mut contents = HashMap::<_, Vec<_>>::new();
-            parts.iter().for_each(|(name, hash)| contents.entry(name).or_default().push(*hash));
+            for (name, hash) in parts {
+                contents.entry(name).or_default().push(*hash);
+            }
             contents.values_mut().for_each(|hashes| hashes.sort_unstable());
             contents
         }
-        let (mut before, mut after, mut parts) = (by_name(old), by_name(new), Self::default());
+        let mut before = by_name(old);
+        let mut after = by_name(new);
+        let mut parts = Self::default();
         let shared = |(name, _): &&(String, Hash)| before.get(name).is_some_and(|all| Some(all) == after.get(name));
         parts.reordered = old.iter().filter(shared).ne(new.iter().filter(shared));
         for (name, _) in new.iter().chain(old) {
@@ -73,7 +77,8 @@ pub fn inspect([(old, before), (new, after)]: [(&File, &dyn Source); 2]) -> io::
     if old.hash == new.hash || old.size.max(new.size) > MAX_BYTES {
         return Ok(Inspection::default());
     }
-    let (old, new) = (before.read(old)?, after.read(new)?);
+    let old = before.read(old)?;
+    let new = after.read(new)?;
     let detail = if let Some((before, after)) = elf::parts(&old).zip(elf::parts(&new)) {
         let wrap = if new.starts_with(b"\x7fELF") { Detail::Sections } else { Detail::Members };
         wrap(Parts::between(&before, &after))
@@ -85,7 +90,7 @@ pub fn inspect([(old, before), (new, after)]: [(&File, &dyn Source); 2]) -> io::
     Ok(Inspection { suspect: likely_cause::find(&old, &new, &detail), detail: Some(detail) })
 }
 
-/// An entry in a few words.
+/// Describes an entry in a few words.
 pub fn describe(node: &Node) -> String {
     match node {
         Node::File(File { hash, size, executable }) => {

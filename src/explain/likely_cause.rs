@@ -6,9 +6,9 @@ use serde::Serialize;
 use super::inspect::{Detail, Parts};
 use crate::tree::Hash;
 
-/// Digits are `0`. Clocks as `__TIME__` and `date` print them, and days as ISO 8601 and `__DATE__` do.
+/// These patterns, in which `0` is any digit, match the times of `__TIME__` and `date`, ISO 8601 days and `__DATE__`.
 const DATES: [&str; 4] = ["00:00:00", "0000-00-00", " 00 0000", "  0 0000"];
-/// So many stretches of differing bytes are looked at.
+/// This many stretches of differing bytes are searched for a date.
 const MAX_STRETCHES: usize = 64;
 const MARGIN: usize = 20;
 
@@ -93,9 +93,10 @@ pub fn common_prefix(old: &[u8], new: &[u8]) -> usize {
     whole + old[whole..].iter().zip(&new[whole..]).take_while(|(a, b)| a == b).count()
 }
 
-/// Whether some byte that differs lies in a date on both sides.
+/// Returns whether some byte that differs lies in a date on both sides.
 fn has_date(old: &[u8], new: &[u8]) -> bool {
-    let (end, mut at) = (old.len().min(new.len()), 0);
+    let end = old.len().min(new.len());
+    let mut at = 0;
     for _ in 0..MAX_STRETCHES {
         at += common_prefix(&old[at..], &new[at..]);
         if at == end {
@@ -111,7 +112,8 @@ fn has_date(old: &[u8], new: &[u8]) -> bool {
 
 fn is_in_date(bytes: &[u8], at: usize) -> bool {
     let start = at.saturating_sub(MARGIN);
-    let (near, at) = (&bytes[start..bytes.len().min(at + MARGIN)], at - start);
+    let near = &bytes[start..bytes.len().min(at + MARGIN)];
+    let at = at - start;
     let form: Vec<_> = near.iter().map(|&byte| if byte.is_ascii_digit() { b'0' } else { byte }).collect();
     // A fraction of a second, or the name of a day, lies just beside the part that has a fixed form.
     let written =

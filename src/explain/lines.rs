@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use diffy::{DiffOptions, Line};
 
-/// Bounds on each side. The time of a comparison grows with the square of its lines.
+/// Each side is bounded, because the time of a comparison grows with the square of its lines.
 pub const MAX_BYTES: u64 = 256 << 10;
 const MAX_LINES: usize = 8000;
 
@@ -13,7 +13,7 @@ pub fn as_text(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|text| small && !text.contains('\0'))
 }
 
-/// The hunks of a unified diff, or `None` unless both are small texts.
+/// Returns the hunks of a unified diff, or `None` unless both are small texts.
 pub fn hunks(old: &[u8], new: &[u8], context: usize) -> Option<String> {
     let patch = DiffOptions::new().set_context_len(context).create_patch(as_text(old)?, as_text(new)?);
     let mut hunks = String::new();
@@ -29,7 +29,7 @@ pub fn hunks(old: &[u8], new: &[u8], context: usize) -> Option<String> {
             _ = write!(hunks, "{sign}{text}{unended}");
         }
     }
-    // Said only when it is a difference: scripts and variables seldom end in one.
+    // A missing final newline is mentioned only when it is a difference, because variables seldom have one.
     if !old.is_empty() && !new.is_empty() && old.ends_with(b"\n") != new.ends_with(b"\n") {
         hunks.push_str("\\ only one of them ends in a newline\n");
     }

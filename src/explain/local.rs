@@ -12,7 +12,7 @@ use crate::tree::{File, Hash, Node, TreePath};
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub run: &'a Run,
-    /// What it was made from, unless it is a remembered one.
+    /// The run was made from this graph. A saved run has none.
     pub graph: Option<&'a Graph>,
 }
 
@@ -38,11 +38,12 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// A small file's bytes, from where it lay if it is still the same, or else from the store.
+    /// Reads a small local file from its original path if it is unchanged there, or else from the store.
     pub(super) fn read(self, store: &Store, index: usize, path: &TreePath, file: &File) -> Option<Vec<u8>> {
         let read = |root: PathBuf| {
-            let (path, mut bytes) = (path.under(&root), Vec::new());
-            // By now it may be anything, even a pipe.
+            let path = path.under(&root);
+            let mut bytes = Vec::new();
+            // The path may be anything by now, even a pipe that would block the read.
             path.metadata().ok().filter(|found| found.is_file() && found.len() == file.size)?;
             std::fs::File::open(path).ok()?.take(lines::MAX_BYTES).read_to_end(&mut bytes).ok()?;
             (Hash::of(&bytes) == file.hash).then_some(bytes)

@@ -8,17 +8,17 @@ use crate::realise::run::Run;
 use crate::store::Store;
 use crate::tree::TreePath;
 
-/// Four leaves and six steps on them, each made of its own few of `rng`.
-fn graph(rng: &[u8]) -> Graph {
+/// Makes four leaves and six steps above them. Each step is decided by its own six of the `choices`.
+fn graph(choices: &[u8]) -> Graph {
     let mut graph = Graph::default();
-    for (nth, rng) in rng.chunks(6).enumerate() {
-        let word = |die: usize| format!("w{}", rng[die] % 3);
-        let picked = (0..nth).filter(|_| nth >= 4).zip(&rng[3..]).map(|(_, &die)| usize::from(die) % nth);
+    for (nth, choices) in choices.chunks(6).enumerate() {
+        let word = |choice: usize| format!("w{}", choices[choice] % 3);
+        let picked = (0..nth).filter(|_| nth >= 4).zip(&choices[3..]).map(|(_, &choice)| usize::from(choice) % nth);
         let steps: Vec<_> = picked.filter_map(|index| graph.steps().nth(index)).collect();
         let patch = |n: usize| PatchFile { name: format!("{}{n}", word(1)), path: TreePath::parse(word(2)).unwrap() };
-        let (action, role): (_, fn(usize) -> Role) = match if nth < 4 { 0 } else { 1 + rng[0] % 7 } {
+        let (action, role): (_, fn(usize) -> Role) = match if nth < 4 { 0 } else { 1 + choices[0] % 7 } {
             0 => {
-                let pin = Pin::parse(Some(&format!("{:064}", rng[1] % 3)), None).unwrap();
+                let pin = Pin::parse(Some(&format!("{:064}", choices[1] % 3)), None).unwrap();
                 (Action::Fetch { pin, download: Download::default() }, Role::File)
             }
             1 => (Action::Patches((0..steps.len()).map(patch).collect()), Role::Patch),
@@ -43,13 +43,15 @@ fn there_is_a_cause_exactly_when_the_id_differs() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();
     let edits = prop::collection::vec((0..60usize, any::<u8>()), 1..4);
-    proptest!(|(rng in prop::collection::vec(any::<u8>(), 60), edits in edits)| {
-        let mut edited = rng.clone();
-        edits.into_iter().for_each(|(at, die)| edited[at] = die);
-        let runs = [rng, edited].map(|rng| Run::unbegun(&graph(&rng)));
-        for (index, (old, new)) in runs[0].outline.vertices.iter().zip(&runs[1].outline.vertices).enumerate() {
-            let found = causes(&store, runs.each_ref().map(Side::past), &[[index, index]]).unwrap();
-            prop_assert_eq!(found.is_empty(), old.id == new.id, "{:#?}\n{:#?}", old, new);
-        }
-    });
+    proptest!(|(choices in prop::collection::vec(any::<u8>(), 60), edits in edits)| {
+            let mut edited = choices.clone();
+            for (at, choice) in edits {
+    edited[at] = choice;
+    }
+            let runs = [choices, edited].map(|choices| Run::not_started(&graph(&choices)));
+            for (index, (old, new)) in runs[0].outline.vertices.iter().zip(&runs[1].outline.vertices).enumerate() {
+                let found = causes(&store, runs.each_ref().map(Side::past), &[[index, index]]).unwrap();
+                prop_assert_eq!(found.is_empty(), old.id == new.id, "{:#?}\n{:#?}", old, new);
+            }
+        });
 }

@@ -6,15 +6,14 @@
 //! | `tree/HASH.tar.zst` | a tree that `tree_hash` pins |
 //! | `git/COMMIT.pack` | a commit, or a submodule's |
 
-use std::fs::Permissions;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::file::tree_path;
 use super::{Error, Fetcher, Result, mirror};
 use crate::archive::{Codec, pack};
 use crate::derivation::Action;
+use crate::file;
 use crate::store::{Contents, Object};
 use crate::tree::{Node, Source};
 use crate::watch::Watch;
@@ -44,9 +43,9 @@ pub fn write(dir: &Path, name: &str, produce: impl FnOnce(&mut (dyn Write + Send
     let path = dir.join(name);
     let parent = path.parent().unwrap_or(dir);
     fs_err::create_dir_all(parent)?;
-    let mut beside = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(parent)?;
-    let mut out = BufWriter::with_capacity(256 << 10, &mut beside);
-    produce(&mut out)?;
-    out.into_inner().map_err(io::Error::from)?;
-    Ok(beside.persist(path).map(drop).map_err(io::Error::from)?)
+    file::replace_with(&path, file::Options::UNSYNCED, |file| {
+        let mut out = BufWriter::with_capacity(256 << 10, file);
+        produce(&mut out)?;
+        Ok(out.flush()?)
+    })
 }

@@ -164,7 +164,7 @@ impl<'a> Text<'a> {
         let Some(wanted) = hunk.old.lines.get(count) else {
             let edge =
                 if hunk.trailing == 0 { "no context after it ties it to the end" } else { "line 1 ties it to the top" };
-            return format!("having {edge} of the file, where it does not fit");
+            return format!("count {edge} of the file, where it does not fit");
         };
         let found =
             if at + count < self.len() { shown(self.line(at + count).text) } else { "the end of the file".into() };

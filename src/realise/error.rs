@@ -2,51 +2,67 @@
 
 use std::io;
 
-use super::slurm;
-use crate::derivation::{Action, Graph, Step};
-use crate::limit::show_size;
+use crate::derivation::{Action, Derivation, Graph, Step};
+use crate::text::counted;
 use crate::tree::TreePath;
 use crate::watch::Interrupted;
-use crate::{archive, cache, fetch, http, patch, sandbox, store, tree};
+use crate::{archive, builder, cache, executor, fetch, http, patch, recipe, store, tree};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("`{0}` is neither a store path nor a result link")]
+    NotAStorePath(String),
+    #[error("`{path}` is not in the store{}", if *.has_caches { " or in a cache" } else { "" })]
+    NotStored { path: String, has_caches: bool },
+    #[error("`drv.lock` has no entry for {}, and `--locked` is given", .0.join(", "))]
+    NotLocked(Vec<String>),
+    #[error("`{name}` cannot be looked up: {cause}")]
+    LookUp { name: String, cause: Box<Self> },
+    /// Each failure has been sent as an event.
+    #[error("{} failed, and {blocked} did not run", counted(*.failed, "step"))]
+    StepsFailed { failed: usize, blocked: usize },
+    /// The cause has been sent as an event.
+    #[error("the run was stopped")]
+    Reported,
+    #[error("there is no build to check")]
+    NothingToCheck,
+    #[error("`{0}` is not a build")]
+    NotABuild(String),
+    #[error("`{name}` is of the kind `{kind}`, and only builds have logs")]
+    KindHasNoLog { name: String, kind: &'static str },
+    #[error("`{0}` has no log here")]
+    NoLog(String),
+    #[error("`{0}` has no toolchain that drv knows of")]
+    NoToolchain(String),
+    #[error("`{0}` is a single file, and not a tree")]
+    NotATree(String),
+    #[error("these were built for both `{0}` and `{1}`")]
+    TwoPrefixes(String, String),
+
     #[error("{cause}{}", .caches.iter().map(|url| format!("\n  the cache `{url}` does not have it")).collect::<String>())]
     Download { cause: Box<fetch::Error>, caches: Vec<String> },
     #[error("its URLs have changed and its pin has not: {0}")]
     StalePin(Box<fetch::Error>),
     #[error("{} input{} cannot be had offline:{}", .0.len(), if .0.len() == 1 { "" } else { "s" }, .0.concat())]
     Missing(Vec<String>),
-    #[error("`{0}` is a single file, where a directory is needed")]
-    NotADirectory(String),
     #[error("`{0}` is a directory, where a single file is needed")]
     NotAFile(String),
     #[error("`{object}` has no `{path}`")]
     NoSuchPath { object: String, path: TreePath },
     #[error("line {line} of the series `{series}` is not a patch's name alone, or with `-p1`")]
     Series { series: String, line: usize },
-    #[error("`{}` and `{}` have different entries at `{path}`", .between[0], .between[1])]
-    Conflict { path: TreePath, between: [String; 2] },
     #[error(transparent)]
     Glob(#[from] globset::Error),
-    #[error("the toolchain `{0}` has no `/bin/sh`")]
-    NoShell(String),
-    #[error("it needs {} of scratch, and the store's disk has {} free", show_size(*.needed), show_size(*.free))]
-    NoRoom { needed: u64, free: u64 },
-    #[error("the output needs libraries that it does not declare:{}", .needs.concat())]
-    Undeclared { needs: Vec<String>, remedy: String },
-    #[error("`{file}` has the absolute RUNPATH `{runpath}`, so it would not work once moved")]
-    Runpath { file: TreePath, runpath: String },
     #[error(transparent)]
     Archive(#[from] archive::Error),
     #[error(transparent)]
     Patch(Box<patch::Error>),
     #[error(transparent)]
-    Sandbox(#[from] sandbox::Error),
+    Recipe(#[from] recipe::Error),
     #[error(transparent)]
-    Cluster(Box<slurm::Error>),
+    Executor(Box<executor::Error>),
     #[error(transparent)]
     Cache(#[from] cache::Error),
     #[error(transparent)]
@@ -59,16 +75,22 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-impl From<slurm::Error> for Error {
-    fn from(error: slurm::Error) -> Self {
-        Self::Cluster(error.into())
+impl From<executor::Error> for Error {
+    fn from(error: executor::Error) -> Self {
+        Self::Executor(error.into())
+    }
+}
+
+impl From<builder::Error> for Error {
+    fn from(error: builder::Error) -> Self {
+        executor::Error::from(error).into()
     }
 }
 
 impl Error {
     pub(super) fn missing(graph: &Graph, steps: &[Step]) -> Self {
         let describe = |&step: &Step| {
-            let (name, action) = (&graph[step].name, &graph[step].action);
+            let Derivation { name, action, .. } = &graph[step];
             let pin = match action {
                 Action::Fetch { pin, .. } => pin.to_string(),
                 Action::Git(git) => format!("commit {}", git.rev),
@@ -82,35 +104,42 @@ impl Error {
         Self::Missing(steps.iter().map(describe).collect())
     }
 
-    /// Whether the end of a build's log may explain it.
+    /// Returns whether the end of a build's log may explain the error.
     pub fn has_log(&self) -> bool {
-        if let Self::Cluster(cause) = self {
-            return cause.has_log();
-        }
-        !matches!(self, Self::Undeclared { .. } | Self::Runpath { .. } | Self::Conflict { .. } | Self::NoRoom { .. })
+        if let Self::Executor(cause) = self { cause.has_log() } else { true }
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::Executor(cause) if cause.is_out_of_memory())
     }
 
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
+            Self::NotAStorePath(_) => "a derivation goes by its name, and `-f` names its recipe",
+            Self::NotStored { .. } => {
+                "name a cache that has it with `--cache URL`, or realise the derivation that made it"
+            }
+            Self::NotLocked(_) => "run `drv lock`, and commit the result",
+            Self::LookUp { cause, .. } => return cause.hint(),
+            Self::NothingToCheck => "name a `[build]`, or a merge of some",
+            Self::NotABuild(_) => "`drv list` shows each derivation's kind",
+            Self::NoLog(name) => return Some(format!("`drv realise {name}` builds it")),
+            Self::NoToolchain(_) => "name one, as in `--toolchain=NAME`",
+            Self::TwoPrefixes(..) => "choose where they appear with `--prefix`",
+            Self::StepsFailed { .. } | Self::Reported | Self::KindHasNoLog { .. } | Self::NotATree(_) => return None,
             Self::Download { cause, .. } => return cause.hint(),
             Self::StalePin(_) => "for a new version, take its pin from `drv hash URL`; otherwise mend the URL",
             Self::Missing(_) => {
                 "put the downloads in a folder, under any names, and pass it as `--mirror DIR`; \
                  a lock entry needs one `drv lock` with a network"
             }
-            Self::NotADirectory(_) => "`[source]` unpacks an archive, and a build's `inputs` take a file as it is",
             Self::NotAFile(_) => "name one file of it, as `NAME:path/to/file`",
             Self::NoSuchPath { .. } => "paths start below what `strip` removes; `drv realise` it to look inside",
             Self::Series { .. } => "patches apply as with `git apply`; rewrite that one with `a/` and `b/` paths",
-            Self::Conflict { .. } => "a `[merge]` can pick one with `prefer`, or leave the path out with `exclude`",
-            Self::NoShell(_) => "a toolchain is a whole root file system; among Debian's packages, `dash` is the shell",
-            Self::NoRoom { .. } => "free some with `drv gc`, or choose a larger disk with `--store`",
-            Self::Undeclared { remedy, .. } => remedy,
-            Self::Runpath { .. } => "link with `-Wl,-rpath,'$ORIGIN/../lib'`, or add `allow_absolute_runpaths = true`",
             Self::Archive(cause) => return cause.hint(),
             Self::Patch(cause) => return cause.hint(),
-            Self::Sandbox(cause) => return cause.hint(),
-            Self::Cluster(cause) => return cause.hint(),
+            Self::Recipe(cause) => return cause.hint(),
+            Self::Executor(cause) => return cause.hint(),
             Self::Cache(cause) => return cause.hint(),
             Self::Store(cause) => return cause.hint(),
             Self::Glob(_) | Self::Tree(_) | Self::Interrupted(_) | Self::Io(_) => return None,

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::fs::Permissions;
-use std::io::{self, Write as _};
-use std::os::unix::fs::PermissionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, de};
@@ -14,6 +12,7 @@ use super::syntax::document::Document;
 use super::{Error, Result};
 use crate::derivation::{Action, Download, Pin, PoolFile};
 use crate::fetch::Resolved;
+use crate::file;
 use crate::tree::TreePath;
 
 pub const FILE_NAME: &str = "drv.lock";
@@ -167,18 +166,9 @@ impl Lock {
         let before = lock.entries.clone();
         change(&mut lock);
         if lock.entries != before {
-            lock.save(&dir, &real).map_err(failed)?;
+            file::replace(&real, lock.to_string().as_bytes(), file::Options::DURABLE).map_err(failed)?;
         }
         Ok(lock)
-    }
-
-    fn save(&self, dir: &Path, file: &Path) -> io::Result<()> {
-        let mode = Permissions::from_mode(0o666);
-        let mut beside = tempfile::Builder::new().prefix(".drv.lock").permissions(mode).tempfile_in(dir)?;
-        beside.write_all(self.to_string().as_bytes())?;
-        beside.as_file().sync_all()?;
-        beside.persist(file)?;
-        Ok(())
     }
 }
 

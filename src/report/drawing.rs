@@ -9,14 +9,14 @@ use crate::text::{clipped, counted};
 
 const MAX_BOXES: usize = 160;
 const MAX_DOTS: usize = 5000;
-/// In pixels. The page's width, and that of a letter in a box.
+/// The page and a letter in a box are this many pixels wide.
 const WIDTH: f64 = 1300.0;
 const LETTER: f64 = 6.7;
-const LONGEST_LABEL: usize = 28;
+const MAX_LABEL: usize = 28;
 
 struct Drawing {
     layout: Layout,
-    /// Each column's left edge and width.
+    /// Each column has its left edge and its width.
     columns: Vec<(f64, f64)>,
     row: f64,
 }
@@ -38,7 +38,7 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     let mut inputs: Vec<_> = shown.iter().map(renumbered).collect();
     layout::reduce(&mut inputs);
     let boxed = shown.len() <= MAX_BOXES;
-    let labels: Vec<_> = shown.iter().map(|&index| clipped(&vertices[index].name, LONGEST_LABEL)).collect();
+    let labels: Vec<_> = shown.iter().map(|&index| clipped(&vertices[index].name, MAX_LABEL)).collect();
     let drawing = Drawing::new(&inputs, boxed.then_some(&labels));
 
     let (width, height) = drawing.size();
@@ -50,17 +50,24 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
         width * 0.7,
     )?;
     // Each vertex holds a copy of its edges, which shows while the pointer is on it.
-    let (mut plain, mut critical, mut own) = (String::new(), String::new(), vec![String::new(); shown.len()]);
+    let mut plain = String::new();
+    let mut critical = String::new();
+    let mut own = vec![String::new(); shown.len()];
     let on_path: Vec<_> = page.path.iter().filter_map(|index| shown.binary_search(index).ok()).collect();
     for edge in &drawing.layout.edges {
-        let (curve, ends) = (drawing.curve(edge), [edge[0], edge[edge.len() - 1]]);
+        let curve = drawing.curve(edge);
+        let ends = [edge[0], edge[edge.len() - 1]];
         let is_critical = on_path.binary_search(&ends[0]).is_ok_and(|nth| on_path.get(nth + 1) == Some(&ends[1]));
         if is_critical { &mut critical } else { &mut plain }.push_str(&curve);
-        ends.into_iter().for_each(|end| own[end].push_str(&curve));
+        for end in ends {
+            own[end].push_str(&curve);
+        }
     }
     writeln!(f, "<path d=\"{plain}\"/><path class=\"critical\" d=\"{critical}\"/>")?;
     for (point, &index) in shown.iter().enumerate() {
-        let ((left, width), y, tall) = (drawing.column(point), drawing.y(point), if boxed { 22.0 } else { 8.0 });
+        let (left, width) = drawing.column(point);
+        let y = drawing.y(point);
+        let tall = if boxed { 22.0 } else { 8.0 };
         write!(f, "<a href=\"#s{index}\" class=\"{}\"><title>{}</title>", page.class(index), page.tip(index))?;
         write!(f, "<path d=\"{}\"/>", own[point])?;
         write!(
@@ -84,7 +91,8 @@ impl Drawing {
             widths[column] = widths[column].max(console::measure_text_width(label) as f64 * LETTER + 14.0);
         }
         let spare = (WIDTH - widths.iter().sum::<f64>()) / widths.len() as f64;
-        let (gap, mut next) = (spare.clamp(if labels.is_some() { 28.0 } else { 6.0 }, 70.0), 0.0);
+        let gap = spare.clamp(if labels.is_some() { 28.0 } else { 6.0 }, 70.0);
+        let mut next = 0.0;
         let columns = widths.into_iter().map(|width| {
             next += width + gap;
             (next - width - gap, width)
@@ -109,7 +117,9 @@ impl Drawing {
         let right = |point| self.column(point).0 + self.column(point).1;
         let mut curve = format!("M{:.0} {:.0}", right(edge[0]), self.y(edge[0]));
         for (nth, link) in edge.windows(2).enumerate() {
-            let (from, to, x) = (self.y(link[0]), self.y(link[1]), self.column(link[1]).0);
+            let from = self.y(link[0]);
+            let to = self.y(link[1]);
+            let x = self.column(link[1]).0;
             if nth > 0 {
                 _ = write!(curve, "H{:.0}", right(link[0]));
             }

@@ -1,11 +1,13 @@
 //! A saved run as one HTML page, with no script and nothing to load, or as JSON. Nothing here prints.
 
 mod drawing;
+mod filter;
 mod layout;
 mod page;
 mod steps;
 mod timeline;
 
+pub use filter::Filter;
 pub use page::Page;
 
 use serde_json::{Value, json};
@@ -18,7 +20,7 @@ pub fn targets(run: &Run) -> impl ExactSizeIterator<Item = &str> {
 }
 
 pub fn verdict(run: &Run) -> &'static str {
-    match (run.having(StepState::Failed), run.targets.iter().all(|&target| run.has_made(target))) {
+    match (run.count(StepState::Failed), run.targets.iter().all(|&target| run.has_made(target))) {
         (1.., _) => "failed",
         (0, true) => "succeeded",
         (0, false) => "stopped",
@@ -35,7 +37,8 @@ pub fn summary(run: &Run) -> Value {
     })
 }
 
-pub fn whole(run: &Run) -> Value {
+/// Returns a run with every step.
+pub fn details(run: &Run) -> Value {
     let steps = run.outline.vertices.iter().zip(&run.results).map(|(vertex, result)| {
         json!({
             "name": vertex.name,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::steps::{self, Log};
 use super::{drawing, timeline};
 use super::{targets, verdict};
-use crate::explain::render::causes::{Account, evidence, headline};
+use crate::explain::render::causes::{CauseList, evidence, headline};
 use crate::explain::{self, Cause, Side};
 use crate::limit::{show_duration, show_size};
 use crate::realise::run::{Run, StepState};
@@ -20,7 +20,7 @@ const MAX_FAILURES: usize = 20;
 
 pub struct Page<'a> {
     pub run: &'a Run,
-    /// The critical path, and by vertex whether it lies on it.
+    /// `path` is the critical path, and `critical` says for each vertex whether it lies on that.
     pub path: Vec<usize>,
     pub critical: Vec<bool>,
     pub logs: Vec<Option<Log>>,
@@ -29,8 +29,11 @@ pub struct Page<'a> {
 
 impl<'a> Page<'a> {
     pub fn new(store: &Store, run: &'a Run) -> Result<Self> {
-        let (path, mut critical) = (run.critical_path(), vec![false; run.results.len()]);
-        path.iter().for_each(|&index| critical[index] = true);
+        let path = run.critical_path();
+        let mut critical = vec![false; run.results.len()];
+        for &index in &path {
+            critical[index] = true;
+        }
         let causes = match run.predecessor(store)? {
             Some((earlier, pairs)) => explain::causes(store, [Side::past(&earlier), Side::past(run)], &pairs)?,
             None => Vec::new(),
@@ -46,7 +49,7 @@ impl<'a> Page<'a> {
         format!("<a href=\"#s{index}\">{}</a>", self.name(index))
     }
 
-    /// What the style sheet colours a step by.
+    /// Returns the class by which the style sheet colours a step.
     pub fn class(&self, index: usize) -> String {
         let state = match self.run.results[index].state {
             StepState::Built if self.run.outline.vertices[index].kind == "build" => "built",
@@ -59,7 +62,7 @@ impl<'a> Page<'a> {
         format!("{state}{}", if self.critical[index] { " critical" } else { "" })
     }
 
-    /// A tooltip.
+    /// Returns a step's tooltip.
     pub fn tip(&self, index: usize) -> String {
         let result = &self.run.results[index];
         let took = result.span.as_ref().map(|_| format!(", {}", brief(result.duration()))).unwrap_or_default();
@@ -71,19 +74,19 @@ impl<'a> Page<'a> {
         let sum =
             |steps: &mut dyn Iterator<Item = usize>| steps.map(|index| results[index].duration()).sum::<Duration>();
         let [ran, cached, failed] =
-            [StepState::Built, StepState::Substituted, StepState::Failed].map(|state| self.run.having(state));
+            [StepState::Built, StepState::Substituted, StepState::Failed].map(|state| self.run.count(state));
         let made = results.iter().filter(|result| matches!(result.state, StepState::Built | StepState::Substituted));
-        let hungriest = (0..results.len()).max_by_key(|&index| results[index].peak_memory);
-        let hungriest = hungriest.filter(|&index| results[index].peak_memory > 0);
+        let peak_step = (0..results.len()).max_by_key(|&index| results[index].peak_memory);
+        let peak_step = peak_step.filter(|&index| results[index].peak_memory > 0);
         let figures = [
             ("Wall time", brief(*elapsed), format!("{} of work", brief(sum(&mut (0..results.len()))))),
             ("Critical path", brief(sum(&mut self.path.iter().copied())), counted(self.path.len(), "step")),
             ("Ran", number(ran + failed), format!("of {}", counted(results.len(), "step"))),
-            ("Cache hits", number(cached), format!("{} already present", number(self.run.having(StepState::Present)))),
+            ("Cache hits", number(cached), format!("{} already present", number(self.run.count(StepState::Present)))),
             (
                 "Peak memory",
-                hungriest.map_or("–".into(), |index| show_size(results[index].peak_memory)),
-                hungriest.map_or("not measured".into(), |index| self.link(index)),
+                peak_step.map_or("–".into(), |index| show_size(results[index].peak_memory)),
+                peak_step.map_or("not measured".into(), |index| self.link(index)),
             ),
             ("Results", show_size(made.filter_map(|result| result.size).sum()), "before sharing".into()),
         ];
@@ -109,10 +112,11 @@ impl<'a> Page<'a> {
         if self.causes.is_empty() {
             return Ok(());
         }
-        let account = Account { causes: &self.causes, run: self.run, paths: None };
+        let cause_list = CauseList { causes: &self.causes, run: self.run, paths: None };
         write!(f, "<section><h2>What had changed</h2>")?;
         for cause in self.causes.iter().take(MAX_CAUSES) {
-            let (headline, places) = (headline(&cause.change), account.places(cause));
+            let headline = headline(&cause.change);
+            let places = cause_list.places(cause);
             write!(f, "<p class=\"cause\"><b>{}</b> {}</p><pre class=\"diff\">", Html(&headline), Html(&places))?;
             for line in evidence(&cause.change) {
                 let tag = match line.chars().next() {
@@ -133,7 +137,8 @@ impl<'a> Page<'a> {
 
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let (title, verdict) = (some_of(targets(self.run).map(Html), 4), verdict(self.run));
+        let title = some_of(targets(self.run).map(Html), 4);
+        let verdict = verdict(self.run);
         writeln!(
             f,
             "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\

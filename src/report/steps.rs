@@ -14,20 +14,20 @@ use crate::text::Tail;
 use crate::text::markup::Html;
 use crate::text::{number, some_of};
 
-/// The page holds the end of each log: so much of one, and so much of all.
+/// The page holds the end of each log, up to these sizes for one log and for all together.
 const LOG_BYTES: u64 = 64 << 10;
 const ALL_LOG_BYTES: u64 = 8 << 20;
 const MAX_LINKS: usize = 40;
 
 pub struct Log(Tail);
 
-/// By vertex.
+/// Returns the log of each vertex that has one.
 pub fn logs(store: &Store, run: &Run) -> Vec<Option<Log>> {
     let ran = |result: &&StepResult| matches!(result.state, StepState::Built | StepState::Failed);
     let share = (ALL_LOG_BYTES / run.results.iter().filter(ran).count().max(1) as u64).min(LOG_BYTES);
     let read = |result: &StepResult| {
         let file = File::open(store.log_path(&result.key?)).ok()?;
-        // One that is newer than the run belongs to a later try.
+        // A log that is newer than the run belongs to a later try.
         file.metadata().ok().filter(|found| found.modified().is_ok_and(|at| at <= run.ended()))?;
         Tail::read(file, if result.state == StepState::Failed { LOG_BYTES } else { share }).ok().map(Log)
     };
@@ -48,9 +48,12 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     let Run { results, outline, elapsed, .. } = page.run;
     let steps = || 0..results.len();
     let ranks = |key: &dyn Fn(&StepResult) -> u128| {
-        let (mut order, mut ranks) = (Vec::from_iter(steps()), vec![0; results.len()]);
+        let mut order = Vec::from_iter(steps());
+        let mut ranks = vec![0; results.len()];
         order.sort_by_key(|&index| Reverse(key(&results[index])));
-        order.into_iter().enumerate().for_each(|(rank, index)| ranks[index] = rank);
+        for (rank, index) in order.into_iter().enumerate() {
+            ranks[index] = rank;
+        }
         ranks
     };
     let start = |result: &StepResult| result.span.as_ref().map_or(Duration::MAX, |span| span.start);
@@ -63,7 +66,11 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     });
     let mut users = vec![Vec::new(); results.len()];
     let inputs = outline.edges(|_| true);
-    steps().for_each(|user| inputs[user].iter().for_each(|&input| users[input].push(user)));
+    for user in steps() {
+        for &input in &inputs[user] {
+            users[input].push(user);
+        }
+    }
     let is_minor = |index: usize| outline.vertices[index].internal && results[index].state != StepState::Failed;
 
     write!(f, "<section id=\"steps\"><h2>Steps</h2><p class=\"filters\">")?;
@@ -71,8 +78,8 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
         ("declared", "Declared", steps().filter(|&index| !is_minor(index)).count()),
         ("builds", "Builds", outline.vertices.iter().filter(|vertex| vertex.kind == "build").count()),
         ("critical", "Critical path", page.path.len()),
-        ("cached", "Cache hits", page.run.having(StepState::Substituted)),
-        ("failed", "Failed", page.run.having(StepState::Failed)),
+        ("cached", "Cache hits", page.run.count(StepState::Substituted)),
+        ("failed", "Failed", page.run.count(StepState::Failed)),
         ("all", "All", results.len()),
     ] {
         if steps > 0 && (filter != "all" || (0..steps).any(is_minor)) {
@@ -87,12 +94,14 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
 
     let most = |key: fn(&StepResult) -> f64| results.iter().map(key).fold(0.0, f64::max);
     let seconds = |result: &StepResult| result.duration().as_secs_f64();
-    let [longest, hungriest, largest] =
+    let [longest, highest_peak, largest] =
         [most(seconds), most(|result| result.peak_memory as f64), most(|result| result.size.unwrap_or(0) as f64)];
     for index in by_time {
-        let (vertex, result, class) = (&outline.vertices[index], &results[index], page.class(index));
-        let (build, minor) =
-            (if vertex.kind == "build" { " build" } else { "" }, if is_minor(index) { " minor" } else { "" });
+        let vertex = &outline.vertices[index];
+        let result = &results[index];
+        let class = page.class(index);
+        let build = if vertex.kind == "build" { " build" } else { "" };
+        let minor = if is_minor(index) { " minor" } else { "" };
         let ranks = format!("--start:{};--memory:{};--size:{}", by_start[index], by_memory[index], by_size[index]);
         write!(f, "<details class=\"{class}{build}{minor}\" style=\"{ranks}\"><summary><b>{}</b>", page.name(index))?;
         write!(f, "<span>{}</span><span class=\"state\">{}</span>", Html(&vertex.kind), result.state.words())?;
@@ -100,7 +109,7 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
         write!(f, "<span class=\"when\">{}</span>", bar.unwrap_or_default())?;
         amount(f, result.span.as_ref().map(|_| (brief(result.duration()), seconds(result))), longest)?;
         let bytes = |bytes: u64| (show_size(bytes), bytes as f64);
-        amount(f, Some(result.peak_memory).filter(|&peak| peak > 0).map(bytes), hungriest)?;
+        amount(f, Some(result.peak_memory).filter(|&peak| peak > 0).map(bytes), highest_peak)?;
         amount(f, result.size.map(bytes), largest)?;
         write!(f, "</summary>")?;
         details(page, f, index, &inputs[index], &users[index])?;
@@ -114,7 +123,7 @@ fn choice(group: &str, key: &str, title: &str) -> String {
     format!("<label><input type=\"radio\" name=\"{group}\" id=\"{group}-{key}\"{checked}>{title}</label>")
 }
 
-/// A figure, over a bar that shows its share of the greatest.
+/// Writes a figure, over a bar that shows its share of the greatest.
 fn amount(f: &mut Formatter, amount: Option<(String, f64)>, greatest: f64) -> fmt::Result {
     match amount {
         Some((text, value)) => {
@@ -126,7 +135,8 @@ fn amount(f: &mut Formatter, amount: Option<(String, f64)>, greatest: f64) -> fm
 
 /// A link to something inside a closed `<details>` opens it, so the id is here.
 fn details(page: &Page, f: &mut Formatter, index: usize, inputs: &[usize], users: &[usize]) -> fmt::Result {
-    let (vertex, result) = (&page.run.outline.vertices[index], &page.run.results[index]);
+    let vertex = &page.run.outline.vertices[index];
+    let result = &page.run.results[index];
     let links = |steps: &[usize]| some_of(steps.iter().map(|&step| page.link(step)), MAX_LINKS);
     write!(f, "<div id=\"s{index}\"><dl>")?;
     for (title, value) in [

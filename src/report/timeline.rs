@@ -10,11 +10,12 @@ const LEGEND: &str = "<p class=\"legend\"><span class=\"built\">build</span>\
     <span class=\"prepared\">download, unpack, merge</span><span class=\"cached\">from a cache</span>\
     <span class=\"failed\">failed</span><span class=\"idle\">no work</span>\
     <span class=\"idle critical\">critical path</span></p>";
-/// The steps of the critical path that are named below it, the longest first.
+/// This many of the longest steps of the critical path are named below the timeline.
 const MAX_NAMED: usize = 8;
 
 pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
-    let (results, total) = (&page.run.results, page.run.elapsed);
+    let results = &page.run.results;
+    let total = page.run.elapsed;
     let mut spans: Vec<_> =
         results.iter().zip(0..).filter_map(|(result, index)| Some((result.span.as_ref()?, index))).collect();
     spans.sort_by_key(|(span, _)| span.start);
@@ -39,7 +40,9 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     for lane in lanes {
         write!(f, "<div class=\"lane\">")?;
         for (span, index) in lane {
-            let (class, tip, place) = (page.class(index), page.tip(index), place(span, total));
+            let class = page.class(index);
+            let tip = page.tip(index);
+            let place = place(span, total);
             // A few letters of a name would be only noise.
             let label =
                 if results[index].duration() * 30 > total { page.name(index).to_string() } else { String::new() };
@@ -57,13 +60,13 @@ pub fn write(page: &Page, f: &mut Formatter) -> fmt::Result {
     writeln!(f, "</p></section>")
 }
 
-/// A bar's position, as a style.
+/// Returns a bar's position, as a style.
 pub fn place(span: &Range<Duration>, total: Duration) -> String {
     let [start, end, total] = [span.start, span.end, total].map(|time| time.as_secs_f64());
     format!("left:{};width:{}", percent(start, total), percent(end - start, total))
 }
 
-/// Up to ten round times, short of the right edge so that their labels fit.
+/// Returns up to ten round times, short of the right edge so that their labels fit.
 fn ticks(total: Duration) -> impl Iterator<Item = Duration> {
     let millis = [1, 2, 5, 10, 20, 50, 100, 200, 500].map(Duration::from_millis);
     let clock = [1, 60].into_iter().flat_map(|unit| [1, 2, 5, 10, 15, 30].map(|n| Duration::from_secs(n * unit)));

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Write};
 
-/// For a terminal: control characters, newlines too, are spelt out.
+/// Text for a terminal has its control characters and newlines escaped.
 pub struct Plain<'a>(pub &'a str);
 
-/// For an element's content or a quoted attribute, in HTML or SVG.
+/// Text for HTML or SVG is safe in an element and in a quoted attribute.
 pub struct Html<'a>(pub &'a str);
 
 /// A Markdown code span, in which nothing is markup, a link or a mention.
@@ -17,10 +17,10 @@ pub struct Fenced<'a> {
     pub text: &'a str,
 }
 
-/// For the inside of a quoted Graphviz label.
+/// Text for Graphviz is safe inside a quoted label.
 pub struct Dot<'a>(pub &'a str);
 
-/// For the inside of a quoted Mermaid label.
+/// Text for Mermaid is safe inside a quoted label.
 pub struct Mermaid<'a>(pub &'a str);
 
 impl Display for Plain<'_> {
@@ -47,13 +47,13 @@ fn most_backticks(text: &str) -> usize {
 impl Display for Code<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let fence = "`".repeat(most_backticks(self.0) + 1);
-        // One space at each end is dropped again by the reader.
+        // A Markdown reader drops one space at each end.
         let pad = if fence.len() > 1 || self.0.is_empty() || self.0.starts_with(' ') { " " } else { "" };
         write!(f, "{fence}{pad}{}{pad}{fence}", Plain(self.0))
     }
 }
 
-/// A row of a Markdown table, where a bar ends its cell even inside a code span.
+/// Writes a row of a Markdown table, where a bar ends its cell even inside a code span.
 pub fn row(cells: &[String]) -> String {
     cells.iter().map(|cell| format!("| {} ", cell.replace('|', "\\|"))).chain(["|\n".into()]).collect()
 }

@@ -1,5 +1,6 @@
 //! Order, overlap, failure and interruption.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 
 use nix::sys::signal::{Signal, kill};
@@ -68,4 +69,81 @@ fn an_interruption_stops_builds_and_downloads_and_leaves_nothing() {
         assert!(!output.stderr.contains("error"), "{}", output.stderr);
         assert_eq!(sh(s.store(), "ls objects | cut -d- -f2; ls runs"), "host\n");
     }
+}
+
+/// This script runs until [`release`] is called.
+const HELD: &str = "echo held; until [ -e released ]; do sleep 0.01; done";
+
+fn release(s: &Space) {
+    // A build may end, and its directory vanish, while `find` runs.
+    sh(s.store(), r"find runs -type d -name build -exec touch {}/released \; || true");
+}
+
+#[test]
+fn a_build_that_waits_for_another_process_holds_no_slot() {
+    let s = Space::new();
+    s.recipe([build("shared", "", HELD), build("top", "'shared'", ":"), build("aside", "", "echo beside")].concat());
+    let first = s.drv("realise shared").spawn();
+    wait_until(|| has_logged(&s, "held"));
+    // `shared` has the longer chain, so it is offered the only slot first.
+    let second = s.drv("realise top aside -j 1 --json --no-link").spawn();
+    wait_until(|| has_logged(&s, "beside"));
+    release(&s);
+    assert!(Output::of(first).status.success());
+    assert_eq!(Output::of(second).built(), ["aside", "top"]);
+}
+
+#[test]
+fn a_waiting_process_builds_what_the_other_gave_up() {
+    let s = Space::new();
+    s.recipe(build("shared", "", HELD));
+    let first = s.drv("realise shared").spawn();
+    wait_until(|| has_logged(&s, "held"));
+    let mut second = s.drv("realise shared --json").spawn();
+    let mut lines = BufReader::new(second.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line == "building shared"));
+    kill(Pid::from_raw(first.id() as i32), Signal::SIGINT).unwrap();
+    assert!(!Output::of(first).status.success());
+    wait_until(|| {
+        release(&s);
+        second.try_wait().unwrap().is_some()
+    });
+    assert_eq!(Output::of(second).built(), ["shared"]);
+}
+
+#[test]
+fn an_error_of_the_scheduler_is_shown_while_builds_still_run() {
+    let s = Space::new();
+    let recipe = |script| [build("slow", "", script), build("quick", "", ":"), build("top", "'quick'", ":")].concat();
+    s.recipe(recipe(":"));
+    s.drv("realise top").ok();
+    s.drv("forget quick").ok();
+    // The scheduler reads the record of `top` only once `quick` has been built again.
+    let index = rusqlite::Connection::open(s.store().join("index.sqlite")).unwrap();
+    assert_eq!(index.execute("UPDATE record SET object = x'00' WHERE name = 'top'", []).unwrap(), 1);
+    drop(index);
+
+    s.recipe(recipe(HELD));
+    let mut drv = s.drv("realise slow top -j 2").spawn();
+    let mut lines = BufReader::new(drv.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("error:") && line.contains("index")));
+    wait_until(|| has_logged(&s, "held"));
+    release(&s);
+    let rest: Vec<_> = lines.collect();
+    assert!(rest.iter().any(|line| line.starts_with("built slow")), "{rest:?}");
+    assert!(!rest.iter().any(|line| line.starts_with("error:")), "{rest:?}");
+    assert_eq!(drv.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_hint_can_be_run_as_it_stands() {
+    let s = Space::new();
+    s.recipe(
+        "[params]\nword = 'a'\n[build.bad]\ntemplate = 'sh'\nparams = ['word']\nscript = 'echo said $word; false'",
+    );
+    sh(s.dir(), "mv derivations 'my recipes'");
+    let failed = s.drv("realise bad -f 'my recipes' --set word=b").fails();
+    let hinted = failed.stderr.split("`drv ").nth(1).unwrap().split('`').next().unwrap();
+    assert_eq!(hinted, "log bad -f 'my recipes' --set word=b");
+    assert!(s.drv(hinted).ok().stdout.contains("said b"));
 }

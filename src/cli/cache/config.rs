@@ -1,6 +1,6 @@
 //! `drv cache add`, `list` and `remove`: edits of `config.toml` that keep its comments and layout.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
@@ -9,6 +9,7 @@ use toml_edit::{Array, DocumentMut, Value, value};
 
 use crate::cache::{self, PublicKey};
 use crate::cli::{Context, Error, Result, output};
+use crate::file;
 use crate::http::redact;
 
 const CACHES: &str = "caches";
@@ -22,7 +23,7 @@ struct Config {
 
 impl Config {
     fn read(path: &Path) -> Result<Self> {
-        // A file that is a link into a dotfiles repository stays one.
+        // A symlink is followed, so that a link into a dotfiles repository stays a link.
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
         let text = match fs::read_to_string(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
@@ -48,7 +49,7 @@ impl Config {
         Ok(())
     }
 
-    /// Whether there was such an entry.
+    /// Returns whether there was such an entry.
     fn remove(&mut self, key: &str, is_meant: impl Fn(&str) -> bool) -> bool {
         let Some(list) = self.document.get_mut(key).and_then(|item| item.as_array_mut()) else { return false };
         let count = list.len();
@@ -58,16 +59,12 @@ impl Config {
 
     /// A new file is private, since a URL may hold a token.
     fn write(self) -> Result<()> {
-        let dir = self.path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
-        if let Ok(old) = self.path.metadata() {
-            file.as_file().set_permissions(old.permissions())?;
+        fs::create_dir_all(self.path.parent().unwrap_or(Path::new(".")))?;
+        let mut text = self.document.to_string();
+        if self.has_crlf {
+            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
         }
-        let text = self.document.to_string();
-        file.write_all(if self.has_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text }.as_bytes())?;
-        file.as_file().sync_all()?;
-        Ok(fs::rename(file.into_temp_path(), &self.path)?)
+        Ok(file::replace(&self.path, text.as_bytes(), file::Options::PRIVATE)?)
     }
 }
 

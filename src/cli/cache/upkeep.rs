@@ -39,13 +39,15 @@ pub fn verify(url: &str, repair: bool, cx: &Context) -> Result<()> {
     if cx.json {
         let damage: Vec<_> =
             verified.damaged.iter().map(|(path, why)| json!({ "path": path, "detail": why })).collect();
-        let (objects, records, lost) = (verified.objects, verified.records, &verified.lost);
-        output::json(&json!({ "objects": objects, "records": records, "damage": damage, "lost": lost }))?;
+        output::json(
+            &json!({ "objects": verified.objects, "records": verified.records, "damage": damage, "lost": verified.lost }),
+        )?;
     } else {
         verified.damaged.iter().try_for_each(|(file, why)| out!("`{file}` {why}"))?;
         verified.lost.iter().try_for_each(|object| out!("`{object}` cannot be pulled"))?;
     }
-    let (damaged, lost) = (counted(verified.damaged.len(), "damaged file"), counted(verified.lost.len(), "object"));
+    let damaged = counted(verified.damaged.len(), "damaged file");
+    let lost = counted(verified.lost.len(), "object");
     match verified.damaged.len() {
         0 => note!(
             "checked {} and {}: all is sound",

@@ -1,4 +1,4 @@
-//! The causes of a rebuild, as `why`, `diff` and `report` tell them.
+//! The causes of a rebuild, as `why`, `diff` and `report` show them.
 
 use std::fmt::Write;
 
@@ -10,10 +10,10 @@ use crate::realise::run::{Paths, Run, StepState};
 use crate::text::markup::Plain;
 use crate::text::{clipped, counted, number, some_of};
 
-/// Of one diff, in text meant for people. JSON has it all.
+/// Text for people shows this many lines of one diff. JSON has them all.
 const MAX_LINES: usize = 40;
-const WIDEST: usize = 400;
-const LONGEST_CHAIN: usize = 12;
+const MAX_WIDTH: usize = 400;
+const MAX_CHAIN: usize = 12;
 
 pub fn kind_words(kind: Kind) -> &'static str {
     match kind {
@@ -41,17 +41,17 @@ pub fn verb(change: &Change) -> &'static str {
     }
 }
 
-/// `variable CFLAGS changed`
+/// Returns a line such as `variable CFLAGS changed`.
 pub fn headline(change: &Change) -> String {
     let words = [kind_words(change.kind), &Plain(&change.what).to_string(), verb(change)].map(String::from);
     words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
-/// The old and the new, as lines of a diff.
+/// Returns the old and the new value, as lines of a diff.
 pub fn evidence(change: &Change) -> Vec<String> {
     let value = |(sign, value): (char, &Option<String>)| {
         let value = value.as_ref().filter(|value| **value != change.what || verb(change) == "changed")?;
-        Some(format!("{sign} {}", if value.is_empty() { "(empty)".into() } else { clipped(value, 10 * WIDEST) }))
+        Some(format!("{sign} {}", if value.is_empty() { "(empty)".into() } else { clipped(value, 10 * MAX_WIDTH) }))
     };
     match &change.lines {
         Some(hunks) => first_lines(hunks),
@@ -61,14 +61,14 @@ pub fn evidence(change: &Change) -> Vec<String> {
 
 pub fn first_lines(hunks: &str) -> Vec<String> {
     let mut lines = hunks.split_terminator('\n');
-    let mut first: Vec<_> = lines.by_ref().take(MAX_LINES).map(|line| clipped(line, WIDEST)).collect();
+    let mut first: Vec<_> = lines.by_ref().take(MAX_LINES).map(|line| clipped(line, MAX_WIDTH)).collect();
     if let more @ 1.. = lines.count() {
         first.push(format!("… {} more", counted(more, "line")));
     }
     first
 }
 
-/// Indented, and in colour on a terminal.
+/// Writes the lines of a diff indented, and in colour on a terminal.
 pub fn write_diff(text: &mut String, lines: &[String]) {
     for line in lines {
         let shown = style(Plain(line));
@@ -82,20 +82,20 @@ pub fn write_diff(text: &mut String, lines: &[String]) {
     }
 }
 
-/// Causes, with the run whose vertices they name.
-pub struct Account<'a> {
+/// A list of causes comes with the run whose vertices they name.
+pub struct CauseList<'a> {
     pub causes: &'a [Cause],
     pub run: &'a Run,
-    /// The ways to the step that was asked about, if there is one.
+    /// These paths lead to the step that was asked about, if there is one.
     pub paths: Option<Paths>,
 }
 
-impl Account<'_> {
+impl CauseList<'_> {
     fn name(&self, vertex: usize) -> &str {
         &self.run.outline.vertices[vertex].name
     }
 
-    /// A step's state, in the terms of a change: what was already present after one has been spared by early cutoff.
+    /// Returns a step's state after a change. A step that was already present has been spared by early cutoff.
     fn state(&self, vertex: usize) -> &'static str {
         match self.run.results[vertex].state {
             StepState::Present | StepState::Unneeded => "spared",
@@ -110,7 +110,7 @@ impl Account<'_> {
         chain
     }
 
-    /// Where a cause lies: one step with its place in the recipes, or the names of several.
+    /// Says where a cause lies: one step with its place in the recipes, or the names of several.
     pub fn places(&self, cause: &Cause) -> String {
         let vertex = &self.run.outline.vertices[cause.vertices[0]];
         match cause.vertices.len() {
@@ -121,11 +121,12 @@ impl Account<'_> {
     }
 
     pub fn text(&self, limit: usize) -> String {
-        let (mut text, shown) = (String::new(), &self.causes[..self.causes.len().min(limit)]);
+        let mut text = String::new();
+        let shown = &self.causes[..self.causes.len().min(limit)];
         let mut was_brief = false;
         for (position, cause) in shown.iter().enumerate() {
             let evidence = evidence(&cause.change);
-            // Causes of one line each stand close together.
+            // No blank line separates causes of one line each.
             let gap =
                 if std::mem::replace(&mut was_brief, evidence.is_empty()) && evidence.is_empty() { "" } else { "\n" };
             _ = writeln!(text, "{gap}{} {}", style(headline(&cause.change)).bold(), Plain(&self.places(cause)));
@@ -137,8 +138,8 @@ impl Account<'_> {
                     .iter()
                     .map(|&link| format!("{} {}", self.name(link), style(format!("({})", self.state(link))).dim()))
                     .collect();
-                if links.len() > LONGEST_CHAIN {
-                    let between = LONGEST_CHAIN / 2..links.len() - LONGEST_CHAIN / 2 + 1;
+                if links.len() > MAX_CHAIN {
+                    let between = MAX_CHAIN / 2..links.len() - MAX_CHAIN / 2 + 1;
                     links.splice(between.clone(), [format!("… {} …", counted(between.len(), "step"))]);
                 }
                 _ = writeln!(text, "  {}", links.join(" → "));

@@ -22,7 +22,7 @@ impl Comment {
         fits
     }
 
-    /// As many of `rows` as fit, and then how many of `total` are left out.
+    /// Adds as many of `rows` as fit, and says how many of `total` are left out.
     pub fn table<const N: usize>(&mut self, heads: [&str; N], rows: impl Iterator<Item = [String; N]>, total: usize) {
         let mut head =
             format!("\n{}{}", markup::row(&heads.map(String::from)), markup::row(&heads.map(|_| "---".into())));
@@ -32,10 +32,12 @@ impl Comment {
         }
     }
 
-    /// A diff, folded away under its title.
+    /// Adds a diff, folded away under its title.
     pub fn fold(&mut self, title: &str, lines: &[String]) {
-        let (title, text) = (Plain(title).to_string(), &lines.join("\n"));
-        let (title, block) = (Html(&title), Fenced { language: "diff", text });
+        let title = Plain(title).to_string();
+        let text = &lines.join("\n");
+        let title = Html(&title);
+        let block = Fenced { language: "diff", text };
         self.add(&format!("\n<details><summary><code>{title}</code></summary>\n\n{block}\n</details>\n"));
     }
 
@@ -44,7 +46,7 @@ impl Comment {
     }
 }
 
-/// A table's cell for some text of a user's.
+/// Returns a table cell that holds a user's text.
 pub fn cell(text: Option<&str>) -> String {
     text.map_or_else(String::new, |text| Code(&clipped(text, 300)).to_string())
 }

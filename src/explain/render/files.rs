@@ -18,7 +18,7 @@ const STATUSES: [&str; 3] = ["changed", "added", "removed"];
 
 pub struct Files<'a> {
     changes: Vec<Change<'a>>,
-    /// Of the first few changes.
+    /// Only the first few changes have an inspection.
     inspections: Vec<Inspection>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Files<'a> {
         self.changes.len()
     }
 
-    pub fn suspects(&self) -> impl Iterator<Item = LikelyCause> {
+    pub fn likely_causes(&self) -> impl Iterator<Item = LikelyCause> {
         self.inspections.iter().filter_map(|inspection| inspection.suspect)
     }
 
@@ -78,7 +78,8 @@ impl<'a> Files<'a> {
         let mut text = String::new();
         for (change, inspection) in self.first(limit) {
             let sides: Vec<_> = [change.old, change.new].into_iter().flatten().map(describe).collect();
-            let (path, sides) = (change.path.to_string(), sides.join(" → "));
+            let path = change.path.to_string();
+            let sides = sides.join(" → ");
             _ = writeln!(text, "{:7} {}  {}", status(change), style(Plain(&path)).bold(), style(Plain(&sides)).dim());
             write_diff(&mut text, &inspection.map(findings).unwrap_or_default());
         }
@@ -133,7 +134,8 @@ impl<'a> Files<'a> {
             Node::Dir(_) => NodeJson::Directory,
         };
         let files = self.first(limit).map(|(change, inspection)| {
-            let (old, new) = (change.old.map(entry), change.new.map(entry));
+            let old = change.old.map(entry);
+            let new = change.new.map(entry);
             One { path: &change.path, status: status(change), old, new, inspection }
         });
         let [changed, added, removed] = self.counts();
@@ -141,7 +143,7 @@ impl<'a> Files<'a> {
     }
 }
 
-/// What a look inside a file showed, a line each.
+/// Returns what the inspection of a file showed, a line for each finding.
 fn findings(inspection: &Inspection) -> Vec<String> {
     let parts = |noun: &str, parts: &Parts| {
         let named = [&parts.changed, &parts.added, &parts.removed].into_iter().zip(STATUSES);

@@ -1,5 +1,8 @@
-//! Causes and changed files as text, Markdown and JSON. Nothing here prints.
+//! Explanations as text, Markdown and JSON. Nothing here prints.
 
 pub mod causes;
-pub mod comment;
+mod comment;
 pub mod files;
+pub mod graph;
+mod history;
+mod recipes;

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 
 use super::algorithm;
 use crate::derivation::{Download, Pin};
+use crate::fetch::Result;
 use crate::fetch::download_dir::DownloadDir;
-use crate::fetch::{Error, Result};
-use crate::limit;
 use crate::store::Store;
 use crate::watch::Watch;
+use crate::{file, limit};
 
 pub struct Folder {
     path: PathBuf,
@@ -140,8 +140,7 @@ impl Folder {
         let lasting = |key: &str| key.split_once(' ').is_some_and(|(stamp, _)| current.contains(stamp));
         let kept: HashMap<_, _> = known.iter().filter(|(key, _)| lasting(key)).collect();
         let dir = DownloadDir::lock(store, "mirror", &self.cache_key(), watch)?;
-        let beside = dir.path().join("new");
-        fs::write(&beside, serde_json::to_vec(&kept).map_err(io::Error::from)?)?;
-        fs::rename(beside, dir.path().join("digests")).map_err(Error::Io)
+        let digests = serde_json::to_vec(&kept).map_err(io::Error::from)?;
+        Ok(file::replace(&dir.path().join("digests"), &digests, file::Options::UNSYNCED)?)
     }
 }

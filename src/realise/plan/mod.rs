@@ -1,4 +1,4 @@
-//! The plan: it hands out work and is told what ended. No I/O, no clock.
+//! The plan: it issues tasks and is told how they ended. It does no I/O and reads no clock.
 //!
 //! Two things can be asked of a step. Every step that the targets reach must be *known*, which a record is enough
 //! for, since its dependants' keys need its hash. Only the targets, and the inputs of what has to run, are *wanted*:
@@ -8,15 +8,15 @@
 use std::mem;
 use std::time::Duration;
 
-use crate::derivation::{Graph, Step};
+use crate::derivation::{Graph, Role, Step};
 use crate::store::Record;
 use crate::tree::Hash;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// Find a record.
+    /// The task is to find a record.
     LookUp,
-    /// Find the object without running anything.
+    /// The task is to find the object without running anything.
     Obtain,
     Run,
 }
@@ -33,6 +33,8 @@ pub enum Report {
     Miss,
     Known(Record),
     Present(Record),
+    /// A dry run does not run the step, so its object cannot be told.
+    Unknown,
     Failed,
 }
 
@@ -41,14 +43,16 @@ pub enum State {
     /// No target reaches it.
     #[default]
     Unreached,
-    /// For its inputs to be known.
+    /// It waits for its inputs to be known.
     Waiting,
     Doing(Work),
     /// It has a record, and nobody wants its object.
     Known,
     /// It has to run, and waits for its inputs to be present.
-    Gathering,
+    NeedsInputs,
     Present,
+    /// It would run, and a dry run cannot tell what it would give.
+    Unknown,
     Failed,
 }
 
@@ -58,7 +62,7 @@ struct Node {
     key: Option<Hash>,
     record: Option<Record>,
     wanted: bool,
-    /// A task is out. It may be for a key that has since been rewound.
+    /// A task for this step is unanswered. The step may have been rewound since it was issued.
     busy: bool,
     unknown_inputs: usize,
     absent_inputs: usize,
@@ -69,8 +73,8 @@ struct Node {
 pub struct Plan<'a> {
     graph: &'a Graph,
     nodes: Vec<Node>,
-    /// The steps that may be able to move on.
-    stirred: Vec<Step>,
+    /// These steps may be able to advance.
+    dirty: Vec<Step>,
     tasks: Vec<Task>,
 }
 
@@ -79,8 +83,11 @@ impl<'a> Plan<'a> {
         let mut nodes: Vec<_> = graph.steps().map(|_| Node::default()).collect();
         let reached = graph.reach(targets, |_| true);
         for &step in reached.iter().rev() {
-            let (node, inputs) = (&mut nodes[step.index()], &graph[step].inputs);
-            (node.state, node.unknown_inputs, node.absent_inputs) = (State::Waiting, inputs.len(), inputs.len());
+            let inputs = &graph[step].inputs;
+            let node = &mut nodes[step.index()];
+            node.state = State::Waiting;
+            node.unknown_inputs = inputs.len();
+            node.absent_inputs = inputs.len();
             node.rank += duration(step);
             let rank = node.rank;
             for input in inputs {
@@ -89,18 +96,24 @@ impl<'a> Plan<'a> {
                 input.rank = input.rank.max(rank);
             }
         }
-        targets.iter().for_each(|target| nodes[target.index()].wanted = true);
-        let mut plan = Self { graph, nodes, stirred: reached, tasks: Vec::new() };
-        plan.settle();
+        for target in targets {
+            nodes[target.index()].wanted = true;
+        }
+        let mut plan = Self { graph, nodes, dirty: reached, tasks: Vec::new() };
+        plan.advance();
         plan
     }
 
-    /// The tasks that have come up since the last call. Each must be answered by one `report`.
+    pub fn has_tasks(&self) -> bool {
+        !self.tasks.is_empty()
+    }
+
+    /// Returns the tasks that were issued since the last call. Each must be answered by one `report`.
     pub fn take_tasks(&mut self) -> Vec<Task> {
         mem::take(&mut self.tasks)
     }
 
-    /// False once the task's step has been rewound. Whatever is reported of it then is ignored.
+    /// Returns false once the task's step has been rewound. Its report is then ignored.
     pub fn is_current(&self, task: &Task) -> bool {
         self.state(task.step) == State::Doing(task.work)
     }
@@ -110,24 +123,25 @@ impl<'a> Plan<'a> {
         self.nodes[step.index()].busy = false;
         if self.is_current(task) {
             match report {
-                Report::Miss => self.gather(step),
-                Report::Known(record) => self.conclude(step, State::Known, record),
-                Report::Present(record) => self.conclude(step, State::Present, record),
-                Report::Failed => self.enter(step, State::Failed),
+                Report::Miss => self.need_inputs(step),
+                Report::Known(record) => self.complete(step, State::Known, record),
+                Report::Present(record) => self.complete(step, State::Present, record),
+                Report::Unknown => self.set_state(step, State::Unknown),
+                Report::Failed => self.set_state(step, State::Failed),
             }
         }
-        self.stirred.push(step);
-        self.settle();
+        self.dirty.push(step);
+        self.advance();
     }
 
-    /// For a dry run that can get no further: supposes that early cutoff spares nothing.
-    pub fn suppose_all_runs(&mut self) {
+    /// Lets a dry run go on, by assuming that every step whose inputs are still unknown will run.
+    pub fn assume_no_cutoff(&mut self) {
         for step in self.graph.steps() {
             if self.state(step) == State::Waiting {
                 self.want_inputs(step);
             }
         }
-        self.settle();
+        self.advance();
     }
 
     pub fn state(&self, step: Step) -> State {
@@ -146,63 +160,69 @@ impl<'a> Plan<'a> {
         self.record(step).map(|record| record.object)
     }
 
-    /// The length of the longest chain from the start of this step to a target.
+    /// Returns the step and those of its run-time dependencies that pulling it would bring along.
+    pub fn absent_references(&self, step: Step, is_stored: impl Fn(&Hash) -> bool) -> Vec<Step> {
+        let is_absent = |other| other == step || self.hash(other).is_some_and(|hash| !is_stored(&hash));
+        self.graph.explore(step, |role| *role == Role::Runtime, is_absent)
+    }
+
+    /// Returns the length of the longest chain from the start of this step to a target.
     pub fn rank(&self, step: Step) -> Duration {
         self.nodes[step.index()].rank
     }
 
-    fn settle(&mut self) {
-        while let Some(step) = self.stirred.pop() {
+    fn advance(&mut self) {
+        while let Some(step) = self.dirty.pop() {
             let node = &self.nodes[step.index()];
             match node.state {
                 State::Waiting if node.unknown_inputs == 0 && !node.busy => {
                     let shape = self.graph[step].shape(|input| self.hash(input));
                     self.nodes[step.index()].key = shape.map(|shape| shape.key());
-                    self.hand_out(step, Work::LookUp);
+                    self.issue(step, Work::LookUp);
                 }
                 State::Waiting => {}
                 _ if node.unknown_inputs > 0 => {
                     self.nodes[step.index()].key = None;
                     self.set_record(step, None);
-                    self.enter(step, State::Waiting);
+                    self.set_state(step, State::Waiting);
                 }
-                State::Known if node.wanted => self.hand_out(step, Work::Obtain),
-                State::Gathering if node.absent_inputs == 0 => self.hand_out(step, Work::Run),
+                State::Known if node.wanted => self.issue(step, Work::Obtain),
+                State::NeedsInputs if node.absent_inputs == 0 => self.issue(step, Work::Run),
                 _ => {}
             }
         }
     }
 
     /// A step with no key lacks its lock entry, and goes on waiting.
-    fn hand_out(&mut self, step: Step, work: Work) {
+    fn issue(&mut self, step: Step, work: Work) {
         if let Some(key) = self.key(step) {
             self.nodes[step.index()].busy = true;
-            self.enter(step, State::Doing(work));
+            self.set_state(step, State::Doing(work));
             self.tasks.push(Task { step, work, key });
         }
     }
 
-    fn gather(&mut self, step: Step) {
-        self.enter(step, State::Gathering);
+    fn need_inputs(&mut self, step: Step) {
+        self.set_state(step, State::NeedsInputs);
         self.want_inputs(step);
     }
 
     fn want_inputs(&mut self, step: Step) {
         for input in &self.graph[step].inputs {
             if !mem::replace(&mut self.nodes[input.step.index()].wanted, true) {
-                self.stirred.push(input.step);
+                self.dirty.push(input.step);
             }
         }
     }
 
-    fn conclude(&mut self, step: Step, state: State, record: Record) {
-        if self.hash(step).is_some_and(|supposed| supposed != record.object) {
-            // While it is unknown for a moment, all that follows it goes back to waiting.
+    fn complete(&mut self, step: Step, state: State, record: Record) {
+        if self.hash(step).is_some_and(|expected| expected != record.object) {
+            // The step is made unknown for a moment, which rewinds every step that depends on it.
             self.set_record(step, None);
-            self.settle();
+            self.advance();
         }
         self.set_record(step, Some(record));
-        self.enter(step, state);
+        self.set_state(step, state);
     }
 
     fn set_record(&mut self, step: Step, record: Option<Record>) {
@@ -212,7 +232,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn enter(&mut self, step: Step, state: State) {
+    fn set_state(&mut self, step: Step, state: State) {
         let is_present = state == State::Present;
         if (mem::replace(&mut self.nodes[step.index()].state, state) == State::Present) != is_present {
             self.count_for_dependants(step, is_present, |node| &mut node.absent_inputs);
@@ -225,10 +245,12 @@ impl<'a> Plan<'a> {
             let count = lacking(&mut self.nodes[dependant.index()]);
             *count = if gained { *count - 1 } else { *count + 1 };
         }
-        self.stirred.extend(&dependants);
+        self.dirty.extend(&dependants);
         self.nodes[step.index()].dependants = dependants;
     }
 }
 
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

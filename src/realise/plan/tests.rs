@@ -10,7 +10,8 @@ use crate::derivation::{Action, Build, Derivation, Input, Role};
 
 /// Step N is called `N`, and takes the steps that `inputs[N]` lists.
 fn graph(inputs: &[Vec<usize>]) -> (Graph, Vec<Step>) {
-    let (mut graph, mut steps) = (Graph::default(), Vec::<Step>::new());
+    let mut graph = Graph::default();
+    let mut steps = Vec::<Step>::new();
     for (name, inputs) in inputs.iter().enumerate() {
         let inputs = inputs.iter().map(|&input| Input { role: Role::Dep, step: steps[input] }).collect();
         let build = Build { script: name.to_string(), ..Build::default() };
@@ -23,16 +24,17 @@ fn graph(inputs: &[Vec<usize>]) -> (Graph, Vec<Step>) {
 struct Model {
     records: HashMap<Hash, Hash>,
     present: HashSet<Hash>,
-    /// The steps that give another object each time.
+    /// These steps give another object each time.
     erratic: HashSet<usize>,
-    /// The key that gave each object.
+    /// Each object has the key that gave it.
     made_from: HashMap<Hash, Hash>,
 }
 
 impl Model {
-    /// `pick` says which of the tasks that are out ends next. Returns the steps that ran.
+    /// `pick` says which of the unanswered tasks ends next. Returns the steps that ran.
     fn drive(&mut self, plan: &mut Plan, mut pick: impl FnMut(usize) -> usize) -> Vec<usize> {
-        let (mut out, mut ran) = (Vec::new(), Vec::new());
+        let mut out = Vec::new();
+        let mut ran = Vec::new();
         loop {
             for task in plan.take_tasks() {
                 let is_here = |input: &Input| self.present.contains(&plan.hash(input.step).unwrap());
@@ -43,7 +45,8 @@ impl Model {
                 return ran;
             }
             let task = out.swap_remove(pick(out.len()));
-            let (known, record) = (self.records.get(&task.key).copied(), |object| Record::built(task.key, object, ""));
+            let known = self.records.get(&task.key).copied();
+            let record = |object| Record::built(task.key, object, "");
             let report = match task.work {
                 Work::LookUp => known.map(record).map(Report::Known),
                 Work::Obtain => known.filter(|object| self.present.contains(object)).map(record).map(Report::Present),
@@ -70,7 +73,8 @@ impl Model {
 
 #[test]
 fn a_present_target_needs_none_of_its_inputs() {
-    let ((graph, steps), mut model) = (graph(&[vec![], vec![0], vec![1]]), Model::default());
+    let (graph, steps) = graph(&[vec![], vec![0], vec![1]]);
+    let mut model = Model::default();
     let (plan, ran) = model.realise(&graph, &steps[2..]);
     assert_eq!(ran, [0, 1, 2]);
     model.present = HashSet::from([plan.hash(steps[2]).unwrap()]);

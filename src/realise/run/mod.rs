@@ -1,10 +1,11 @@
-//! The model of a run: what became of each step, while the run lasts and once it is saved.
+//! The model of a run: one [`StepResult`] for each step, while the run lasts and once it is saved.
 
 mod outcome;
 mod outline;
-pub(super) mod recorder;
+mod recorder;
 mod saved;
 
-pub use outcome::{Failure, Fate, How, Outcome};
+pub use outcome::{Failure, Outcome, StepResult, StepState};
 pub use outline::{Outline, Paths, Vertex};
-pub use saved::{Past, Run, StepResult, StepState, remember};
+pub(super) use recorder::Recorder;
+pub use saved::{Past, Run, save};

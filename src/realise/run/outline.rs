@@ -23,13 +23,13 @@ pub struct Vertex {
     pub origin: String,
     pub internal: bool,
     pub id: Option<Hash>,
-    /// Less its inputs. `None` if its own lock entry is missing.
+    /// The shape is kept without its inputs. It is `None` if the step's own lock entry is missing.
     pub shape: Option<Shape>,
-    /// Each role, with its vertex.
+    /// Each input has its role and its vertex.
     pub inputs: Vec<(String, usize)>,
-    /// What people know a pin by: a version, or else a file's name. Never a URL, which may hold a secret.
+    /// People know a pin by its version, or else by its file's name. A URL is never kept, because it may hold a secret.
     pub release: Option<String>,
-    /// Where a local file or directory lay.
+    /// A local file or directory was read from this path.
     place: Option<BString>,
 }
 
@@ -42,10 +42,13 @@ impl Outline {
         self.vertices.iter().position(|vertex| vertex.name == name)
     }
 
-    /// The shortest ways to `targets` from all that they need.
+    /// Finds the shortest paths to `targets` from all that they need.
     pub fn paths_to(&self, targets: &[usize]) -> Paths {
-        let (mut next, mut pending) = (vec![None; self.vertices.len()], VecDeque::from(targets.to_vec()));
-        targets.iter().for_each(|&target| next[target] = Some(target));
+        let mut next = vec![None; self.vertices.len()];
+        let mut pending = VecDeque::from(targets.to_vec());
+        for &target in targets {
+            next[target] = Some(target);
+        }
         while let Some(user) = pending.pop_front() {
             for &(_, input) in &self.vertices[user].inputs {
                 if next[input].is_none() {
@@ -57,7 +60,7 @@ impl Outline {
         Paths(next)
     }
 
-    /// Each vertex's distinct inputs, looking through those that are not `shown` to theirs.
+    /// Returns each vertex's distinct inputs. An input that is not `shown` is replaced by its own inputs.
     pub fn edges(&self, shown: impl Fn(usize) -> bool) -> Vec<Vec<usize>> {
         let mut edges: Vec<Vec<usize>> = Vec::with_capacity(self.vertices.len());
         for vertex in &self.vertices {
@@ -73,11 +76,11 @@ impl Outline {
     }
 }
 
-/// For each vertex, the next on its way. A target leads to itself.
+/// Each vertex has the next vertex on its path to a target. A target leads to itself.
 pub struct Paths(Vec<Option<usize>>);
 
 impl Paths {
-    /// From `start` to a target, both included. Empty if none needs it.
+    /// Returns the path from `start` to a target, including both. It is empty if no target needs `start`.
     pub fn from(&self, start: usize) -> Vec<usize> {
         let first = self.0[start].map(|_| start);
         std::iter::successors(first, |&at| self.0[at].filter(|&next| next != at)).collect()

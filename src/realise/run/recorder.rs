@@ -1,31 +1,36 @@
-//! The account of a run, kept as it goes and closed into its outcome.
+//! Collects what happens to each step during a run, and makes the outcome from that.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::{Failure, Outcome, StepResult, StepState};
 use crate::derivation::{Graph, Step};
-use crate::realise::crew::Done;
+use crate::realise::fallbacks::Done;
 use crate::realise::plan::{Plan, Report, State};
-use crate::realise::schedule::Mode;
-use crate::realise::{Failure, Fate, How, Outcome};
-use crate::store::{Cost, Store};
+use crate::store::{Cost, Record, Store};
 
-pub struct Ledger {
+pub struct Recorder {
     outcome: Outcome,
     clock: Instant,
-    /// The steps whose objects were pulled as others' references.
-    along: HashMap<Step, How>,
+    /// The objects of these steps were pulled as references of other objects.
+    pulled_as_references: HashMap<Step, StepState>,
 }
 
-impl Ledger {
+impl Recorder {
     pub fn new(graph: &Graph) -> Self {
-        let steps = vec![Fate::default(); graph.steps().len()];
-        let outcome = Outcome { steps, started: SystemTime::now(), elapsed: Duration::ZERO, failures: Vec::new() };
-        Self { outcome, clock: Instant::now(), along: HashMap::new() }
+        let outcome = Outcome {
+            results: vec![StepResult::default(); graph.steps().len()],
+            records: Vec::new(),
+            rebuilt: HashMap::new(),
+            failures: Vec::new(),
+            started: SystemTime::now(),
+            elapsed: Duration::ZERO,
+        };
+        Self { outcome, clock: Instant::now(), pulled_as_references: HashMap::new() }
     }
 
-    /// From the start of the run.
+    /// Returns the time since the start of the run.
     pub fn now(&self) -> Duration {
         self.clock.elapsed()
     }
@@ -34,48 +39,67 @@ impl Ledger {
         !self.outcome.failures.is_empty()
     }
 
-    pub fn took(&mut self, step: Step, how: How, span: Range<Duration>) {
-        let did_work = matches!(how, How::Built | How::Substituted | How::Failed);
-        self.outcome.steps[step.index()].span = did_work.then_some(span);
+    pub fn took(&mut self, step: Step, state: StepState, span: Range<Duration>) {
+        let did_work = matches!(state, StepState::Built | StepState::Substituted | StepState::Failed);
+        self.outcome.results[step.index()].span = did_work.then_some(span);
     }
 
-    pub fn came_along(&mut self, references: Vec<Step>, how: How) {
-        self.along.extend(references.into_iter().map(|step| (step, how)));
+    pub fn pulled_as_references(&mut self, references: Vec<Step>, state: StepState) {
+        self.pulled_as_references.extend(references.into_iter().map(|step| (step, state)));
     }
 
-    /// Returns what the plan is to be told.
+    /// Records a finished task, and returns its report for the plan.
     pub fn done(&mut self, step: Step, done: Done) -> Report {
-        let fate = &mut self.outcome.steps[step.index()];
-        (fate.how, fate.peak_memory, fate.again) = (done.how, done.peak_memory, done.again);
+        let result = &mut self.outcome.results[step.index()];
+        result.state = done.state;
+        result.peak_memory = done.peak_memory;
+        self.outcome.rebuilt.extend(done.rebuilt.map(|object| (step, object)));
         done.report
     }
 
     pub fn failed(&mut self, failure: Failure) {
-        self.outcome.steps[failure.step.index()].how = How::Failed;
+        let result = &mut self.outcome.results[failure.step.index()];
+        result.state = StepState::Failed;
+        result.error = Some(failure.error.to_string());
         self.outcome.failures.push(failure);
     }
 
-    pub fn close(mut self, graph: &Graph, plan: &Plan, mode: Mode, store: &Store) -> Outcome {
-        let mut costs = Vec::new();
-        for (step, fate) in graph.steps().zip(&mut self.outcome.steps) {
-            let name = &graph[step].name;
-            (fate.key, fate.record) = (plan.key(step), plan.record(step).cloned());
-            fate.record.iter_mut().for_each(|record| record.name.clone_from(name));
-            let along = self.along.get(&step).copied();
-            fate.how = match (plan.state(step), mode) {
-                (State::Unreached | State::Known, _) => along.unwrap_or(How::Unneeded),
-                (State::Present, _) => along.filter(|_| fate.how == How::Present).unwrap_or(fate.how),
-                (State::Failed, _) if matches!(fate.how, How::Failed | How::WouldBuild | How::MayBuild) => fate.how,
-                (_, Mode::Real) => How::Blocked,
-                (State::Gathering, Mode::Dry) => How::WouldBuild,
-                (_, Mode::Dry) => How::MayBuild,
+    /// Ends a real run, and saves what each step cost for the next run's estimates.
+    pub fn finish_run(self, graph: &Graph, plan: &Plan, store: &Store) -> Outcome {
+        let outcome = self.finish(graph, plan, |_| StepState::Blocked);
+        let built =
+            graph.steps().filter(|&step| outcome[step].state == StepState::Built && outcome[step].span.is_some());
+        let cost = |step: Step| Cost { duration: outcome[step].duration(), peak_memory: outcome[step].peak_memory };
+        // Only estimates depend on the costs, so a full disk must not hide a build's own failure.
+        _ = store.note_costs(&Vec::from_iter(built.map(|step| (graph[step].name.as_str(), cost(step)))));
+        outcome
+    }
+
+    pub fn finish_dry_run(self, graph: &Graph, plan: &Plan) -> Outcome {
+        self.finish(graph, plan, |step| match plan.state(step) {
+            _ if graph.id(step).is_none() => StepState::Unlocked,
+            State::NeedsInputs => StepState::WillRun,
+            _ => StepState::MayRun,
+        })
+    }
+
+    /// `unfinished` gives the state of a step that the plan had not completed when the run ended.
+    fn finish(mut self, graph: &Graph, plan: &Plan, unfinished: impl Fn(Step) -> StepState) -> Outcome {
+        for (step, result) in graph.steps().zip(&mut self.outcome.results) {
+            let pulled = self.pulled_as_references.get(&step).copied();
+            result.key = plan.key(step);
+            result.object = plan.hash(step);
+            result.state = match plan.state(step) {
+                State::Unreached | State::Known => pulled.unwrap_or(StepState::Unneeded),
+                State::Present if result.state == StepState::Present => pulled.unwrap_or(StepState::Present),
+                State::Present | State::Unknown => result.state,
+                State::Failed if result.state == StepState::Failed => StepState::Failed,
+                _ => unfinished(step),
             };
-            if let (How::Built, Some(span)) = (fate.how, &fate.span) {
-                costs.push((name.as_str(), Cost { duration: span.end - span.start, peak_memory: fate.peak_memory }));
-            }
+            // A record may have been made before the derivation was renamed.
+            let renamed = |record: &Record| Record { name: graph[step].name.clone(), ..record.clone() };
+            self.outcome.records.push(plan.record(step).map(renamed));
         }
-        // Only the next run's guesses depend on these, so a full disk must not hide a build's own failure.
-        _ = store.note_costs(&costs);
         self.outcome.elapsed = self.clock.elapsed();
         self.outcome
     }

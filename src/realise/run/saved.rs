@@ -1,104 +1,43 @@
-//! A run as it is remembered, and the runs that a name is explained by.
+//! A run as the history keeps it, and the earlier runs that explain a name.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Outcome, Outline, StepResult, StepState};
 use crate::derivation::{Action, Graph, Step};
-use crate::realise::run::Outline;
-use crate::realise::{Fate, How, Outcome};
 use crate::store::history::Journal;
 use crate::store::{Result, Store};
 use crate::tree::Hash;
 
-/// What became of a step, or in a dry run what would.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum StepState {
-    Failed,
-    Blocked,
-    Built,
-    Substituted,
-    WillRun,
-    MayRun,
-    InCache,
-    Unlocked,
-    Present,
-    #[default]
-    Unneeded,
-}
-
-impl StepState {
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::Blocked => "blocked",
-            Self::Built => "ran",
-            Self::Substituted => "from a cache",
-            Self::WillRun => "will run",
-            Self::MayRun => "may run",
-            Self::InCache => "in a cache",
-            Self::Unlocked => "not locked",
-            Self::Present => "present",
-            Self::Unneeded => "not needed",
-        }
-    }
-}
-
+/// The fields and their order are part of the history's format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Run {
     pub outline: Outline,
     pub targets: Vec<usize>,
     pub started: SystemTime,
     pub elapsed: Duration,
-    /// By vertex.
+    /// Each vertex of the outline has its result at the same index.
     pub results: Vec<StepResult>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct StepResult {
-    pub state: StepState,
-    pub key: Option<Hash>,
-    pub object: Option<Hash>,
-    /// The sum of its files' sizes, if the object was there.
-    pub size: Option<u64>,
-    pub span: Option<Range<Duration>>,
-    pub peak_memory: u64,
-    pub error: Option<String>,
-}
-
-impl StepResult {
-    pub fn duration(&self) -> Duration {
-        self.span.as_ref().map_or(Duration::ZERO, |span| span.end.saturating_sub(span.start))
-    }
-}
-
 impl Run {
+    /// Adds to an outcome what only saving or showing it needs: the outline, and which objects the store has.
     pub fn of(store: &Store, graph: &Graph, targets: &[Step], outcome: &Outcome) -> Result<Self> {
-        let mut errors: HashMap<_, _> =
-            outcome.failures.iter().map(|failure| (failure.step, failure.error.to_string())).collect();
-        let results = graph.steps().zip(&outcome.steps).map(|(step, fate)| {
-            let object = outcome.hash(step);
-            let size = object.map(|object| store.size(&object)).transpose()?.flatten();
-            let state = match fate.how {
-                _ if graph.id(step).is_none() => StepState::Unlocked,
-                How::Unneeded if size.is_none() => StepState::Unneeded,
-                How::Unneeded | How::Present => StepState::Present,
-                How::Built => StepState::Built,
-                How::Substituted => StepState::Substituted,
-                How::Failed => StepState::Failed,
-                How::Blocked => StepState::Blocked,
-                How::WouldBuild => StepState::WillRun,
-                How::WouldSubstitute => StepState::InCache,
-                How::MayBuild => StepState::MayRun,
-            };
-            let (span, error) = (fate.span.clone(), errors.remove(&step));
-            Ok(StepResult { state, key: fate.key, object, size, span, peak_memory: fate.peak_memory, error })
-        });
+        let mut results = outcome.results.clone();
+        for (step, result) in graph.steps().zip(&mut results) {
+            if let Some(object) = &result.object {
+                result.size = store.size(object)?;
+            }
+            if graph.id(step).is_none() {
+                result.state = StepState::Unlocked;
+            } else if result.state == StepState::Unneeded && result.size.is_some() {
+                result.state = StepState::Present;
+            }
+        }
         Ok(Self {
-            results: results.collect::<Result<_>>()?,
+            results,
             outline: Outline::of(graph),
             targets: targets.iter().map(|target| target.index()).collect(),
             started: outcome.started,
@@ -106,9 +45,10 @@ impl Run {
         })
     }
 
-    /// A graph of which nothing is known but its recipes.
-    pub fn unbegun(graph: &Graph) -> Self {
-        let (outline, results) = (Outline::of(graph), graph.steps().map(|_| StepResult::default()).collect());
+    /// Returns a run in which nothing has happened, for comparing recipes alone.
+    pub fn not_started(graph: &Graph) -> Self {
+        let outline = Outline::of(graph);
+        let results = vec![StepResult::default(); graph.steps().len()];
         Self { outline, targets: Vec::new(), started: SystemTime::now(), elapsed: Duration::ZERO, results }
     }
 
@@ -116,11 +56,11 @@ impl Run {
         self.started + self.elapsed
     }
 
-    pub fn having(&self, state: StepState) -> usize {
+    pub fn count(&self, state: StepState) -> usize {
         self.results.iter().filter(|result| result.state == state).count()
     }
 
-    /// The project's latest earlier run that had made any of this one's targets, and those targets in both.
+    /// Returns the project's latest earlier run that made any of this one's targets, and those targets' indices in both.
     pub fn predecessor(&self, store: &Store) -> Result<Option<(Self, Vec<[usize; 2]>)>> {
         let journal = store.journal(&self.outline.project)?;
         for entry in journal.runs.iter().rev().filter(|entry| entry.ended < self.ended()) {
@@ -137,11 +77,10 @@ impl Run {
     }
 
     pub fn has_made(&self, index: usize) -> bool {
-        self.results[index].object.is_some()
-            && !matches!(self.results[index].state, StepState::Failed | StepState::Blocked)
+        self.results[index].is_realised()
     }
 
-    /// The chain of steps that took longest, inputs first. No number of cores would have ended the run sooner.
+    /// Returns the chain of steps that took longest, inputs first. No number of cores would have ended the run sooner.
     pub fn critical_path(&self) -> Vec<usize> {
         let mut longest: Vec<(Duration, Option<usize>)> = Vec::with_capacity(self.results.len());
         for (vertex, result) in self.outline.vertices.iter().zip(&self.results) {
@@ -156,18 +95,21 @@ impl Run {
     }
 }
 
-/// Notes a run, unless it did nothing and every name stands as it did.
-pub fn remember(store: &Store, graph: &Graph, targets: &[Step], outcome: &Outcome) -> Result<()> {
+/// Saves a run in the store's history, unless it did nothing and every name has the id that it had.
+pub fn save(store: &Store, graph: &Graph, targets: &[Step], outcome: &Outcome) -> Result<()> {
     let known = store.journal(&graph.project)?.names;
-    // A check's second build replaces nothing.
-    let worked = |fate: &Fate| matches!(fate.how, How::Built | How::Substituted) && fate.again.is_none();
-    let made = graph.steps().zip(&outcome.steps).filter_map(|(step, fate)| {
-        let (name, id) = (graph[step].name.as_str(), graph.id(step)?);
-        let realised = fate.record.is_some() && !matches!(fate.how, How::Failed | How::Blocked);
-        (realised && (worked(fate) || known.get(name).is_none_or(|seen| seen.id != id))).then_some((name, id))
-    });
-    let made: Vec<_> = made.collect();
-    if made.is_empty() && outcome.failures.is_empty() && outcome.steps.iter().all(|fate| fate.span.is_none()) {
+    let mut made = Vec::new();
+    for step in graph.steps().filter(|&step| outcome[step].is_realised()) {
+        let Some(id) = graph.id(step) else { continue };
+        let name = graph[step].name.as_str();
+        // The second build of a check replaces nothing, so it is not the run that made the name.
+        let is_new = matches!(outcome[step].state, StepState::Built | StepState::Substituted)
+            && !outcome.rebuilt.contains_key(&step);
+        if is_new || known.get(name).is_none_or(|seen| seen.id != id) {
+            made.push((name, id));
+        }
+    }
+    if made.is_empty() && outcome.failures.is_empty() && outcome.results.iter().all(|result| result.span.is_none()) {
         return Ok(());
     }
     let run = Run::of(store, graph, targets, outcome)?;
@@ -178,15 +120,15 @@ pub fn remember(store: &Store, graph: &Graph, targets: &[Step], outcome: &Outcom
     store.add_run(&graph.project, run.ended(), &run, &trees.collect::<Vec<_>>(), &made)
 }
 
-/// A name, in a run that made it.
+/// A saved run that made some name, with that name's vertex.
 pub struct Past {
     pub run: Run,
     pub vertex: usize,
 }
 
 impl Past {
-    /// The last time that `name` was made, and the time before. A project that has never made it gets those of the
-    /// latest that has, which may be a copy of it; the outline says which.
+    /// Returns the last two runs that made `name`, newest first. If this project never made it, the runs are those of
+    /// the project that made it last, which may be a copy of this one. The outline names the project.
     pub fn of(store: &Store, project: &str, name: &str) -> Result<[Option<Self>; 2]> {
         let has_it = |journal: &Journal| journal.names.contains_key(name);
         let journal = match store.journal(project)? {
@@ -195,7 +137,8 @@ impl Past {
         };
         let Some(Journal { project, names, .. }) = journal else { return Ok([None, None]) };
         let load = |run: Option<Hash>| -> Result<_> {
-            let run = run.map(|run| store.past_run::<Run>(&project, &run)).transpose()?.flatten();
+            let Some(run) = run else { return Ok(None) };
+            let run = store.past_run::<Run>(&project, &run)?;
             Ok(run.and_then(|run| Some(Self { vertex: run.outline.find(name)?, run })))
         };
         Ok([load(Some(names[name].run))?, load(names[name].before)?])

@@ -1,0 +1,132 @@
+//! One build on this machine: merge its dependencies, run its script in the sandbox, check and store its output.
+
+mod error;
+mod job;
+mod linkage;
+mod need;
+pub mod prefix;
+
+pub use error::{Error, Result};
+pub use job::{Job, Made, Share};
+pub use need::Need;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+
+use crate::derivation::{Build, Role};
+use crate::sandbox::{self, Mount, Slots, Spec, Usage};
+use crate::store::{self, Staged, Store};
+use crate::watch::Watch;
+
+/// A context holds what all the builds of a run share.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub store: &'a Store,
+    /// The directory of a failed build is kept, for `drv shell --build`.
+    pub keep_failed: bool,
+}
+
+/// Runs a build, and writes what it prints to the file `log`.
+pub fn build(context: Context, job: &Job, build: &Build, log: &Path, watch: &Watch) -> Result<Made> {
+    let store = context.store;
+    let scratch = store.scratch()?;
+    let built = run_script(store, job, build, scratch.path(), log, watch);
+    if built.is_err() && context.keep_failed && watch.check().is_ok() {
+        let kept = store.failed_path(job.name);
+        if let Err(cause) = store::remove_tree(&kept).and_then(|()| fs::rename(scratch.path(), kept)) {
+            watch.warn(format!("the directory of `{}` could not be kept: {cause}", job.name));
+        }
+    }
+    let (output, Usage { peak_memory }) = built?;
+    Ok(Made { peak_memory, ..job.commit(store, output)? })
+}
+
+fn run_script(
+    store: &Store,
+    job: &Job,
+    build: &Build,
+    scratch: &Path,
+    log: &Path,
+    watch: &Watch,
+) -> Result<(Staged, Usage)> {
+    let mut log = Log { path: log.into(), file: None };
+    store::remove_tree(&log.path)?;
+    check_disk_space(store, build)?;
+    let mut spec = sandbox_spec(store, job, build, scratch, watch)?;
+    // The script passes no `-j`, so a build outside the pool needs its own jobserver. The first job takes no token.
+    spec.jobserver.get_or_insert_with(|| (Slots::new(job.share.jobs.saturating_sub(1)), build.hints.jobserver));
+    let usage = sandbox::run(&spec, &mut log, watch).map_err(|error| blame_toolchain(store, job, error))?;
+    let output = store.adopt(&spec.out(), watch)?;
+    linkage::check(store, job, build, &output)?;
+    Ok((output, usage))
+}
+
+/// Fails if the store's disk lacks the scratch space that the build says it needs.
+pub fn check_disk_space(store: &Store, build: &Build) -> Result<()> {
+    let Some(needed) = build.hints.scratch else { return Ok(()) };
+    let free = store.free_space()?;
+    if needed > free { Err(Error::NoRoom { needed, free }) } else { Ok(()) }
+}
+
+/// A toolchain's listing is large, so it is searched for a shell only after the sandbox has failed to start.
+fn blame_toolchain(store: &Store, job: &Job, error: sandbox::Error) -> Error {
+    let find_shell = || {
+        let toolchain = job.object(store, Role::Toolchain)?;
+        prefix::directory(store, &toolchain)?.resolve(b"bin/sh").ok_or(Error::NoShell(toolchain.name))
+    };
+    match error {
+        sandbox::Error::Refused(_) | sandbox::Error::Io(_) => find_shell().err().unwrap_or(error.into()),
+        _ => error.into(),
+    }
+}
+
+/// Describes the sandbox of a build whose inputs are present.
+pub fn sandbox_spec(store: &Store, job: &Job, build: &Build, scratch: &Path, watch: &Watch) -> Result<Spec> {
+    let deps = match &job.hashes(|role| matches!(role, Role::Dep | Role::Runtime))[..] {
+        [] => None,
+        deps => Some(prefix::object(store, deps, watch)?),
+    };
+    if let Some(file) = deps.as_ref().filter(|deps| !deps.path.is_dir()) {
+        return Err(Error::NotADirectory(file.name.clone()));
+    }
+    let mut inputs = Vec::new();
+    for (role, hash) in &job.inputs {
+        if let Role::Input(key) = role {
+            let path = store.require(hash)?.path;
+            inputs.push(Mount { key: key.clone(), path, writable: build.writable.contains(key) });
+        }
+    }
+    Ok(Spec {
+        toolchain: job.object(store, Role::Toolchain)?.path,
+        inputs,
+        prefix: build.prefix.clone(),
+        deps: deps.map(|deps| deps.path),
+        scratch: scratch.into(),
+        script: build.script.clone(),
+        env: build.params.clone().into_iter().chain(build.env.clone()).collect(),
+        jobs: job.share.jobs.max(1),
+        jobserver: job.share.pool.clone().map(|pool| (pool, build.hints.jobserver)),
+        shuffle: job.share.shuffle,
+    })
+}
+
+/// The log's file is created at the first write, because many small builds print nothing.
+struct Log {
+    path: PathBuf,
+    file: Option<fs::File>,
+}
+
+impl Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.file {
+            Some(file) => file.write(bytes),
+            None => self.file.insert(fs::File::create(&self.path)?).write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

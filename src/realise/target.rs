@@ -1,0 +1,130 @@
+//! What a name on the command line stands for: a derivation's step, or an object by its store path.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::Result;
+use super::run::Outcome;
+use crate::derivation::{Graph, Step};
+use crate::store::{self, Object, Store};
+use crate::tree::{Hash, Short};
+use crate::watch::Watch;
+
+#[derive(Clone)]
+pub enum Target {
+    Step(Step),
+    Object(StorePath),
+}
+
+impl Target {
+    pub fn step(&self) -> Option<Step> {
+        match self {
+            Self::Step(step) => Some(*step),
+            Self::Object(_) => None,
+        }
+    }
+}
+
+/// A store path as the user gave it. It may be another store's, so only its `HASH-NAME` counts.
+#[derive(Clone)]
+pub struct StorePath {
+    pub text: String,
+    pub hash: Short,
+    pub name: String,
+}
+
+impl StorePath {
+    /// Accepts a store path, a bare `HASH-NAME`, or a symlink that leads to a store path.
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::parse_literal(text).or_else(|| {
+            let link = Some(trimmed(text)).filter(|path| path.is_symlink())?;
+            Self::of(text, &link.canonicalize().ok()?)
+        })
+    }
+
+    /// Works like [`parse`](Self::parse), but follows no symlink.
+    pub(super) fn parse_literal(text: &str) -> Option<Self> {
+        Self::of(text, trimmed(text))
+    }
+
+    fn of(text: &str, path: &Path) -> Option<Self> {
+        let (hash, name) = store::split_store_path(path)?;
+        Some(Self { text: text.into(), hash, name: name.into() })
+    }
+
+    /// Returns the object, if this store has it.
+    pub fn find(&self, store: &Store, watch: &Watch) -> Result<Option<Object>> {
+        let Some(hash) = store.find(&self.hash)? else { return Ok(None) };
+        let Some(object) = store.object(&hash)? else { return Ok(None) };
+        Ok(Some(store.labelled(&object, &self.name, watch)?))
+    }
+}
+
+fn trimmed(text: &str) -> &Path {
+    Path::new(text.trim().trim_end_matches('/'))
+}
+
+/// Returns whether `text` can only be a path, because no derivation's name has this form.
+pub fn is_path(text: &str) -> bool {
+    text.starts_with(['.', '/']) || text.ends_with('/')
+}
+
+/// Some names, with one target each. The graph holds what the steps among them need.
+pub struct Resolved {
+    pub graph: Graph,
+    pub targets: Vec<Target>,
+}
+
+impl Resolved {
+    pub fn steps(&self) -> Vec<Step> {
+        self.targets.iter().filter_map(Target::step).collect()
+    }
+}
+
+/// Some names, whose objects are now present. `targets` and `objects` have one entry for each name.
+pub struct Realised {
+    pub graph: Graph,
+    pub targets: Vec<Target>,
+    pub objects: Vec<Object>,
+    /// These store paths among the names came from a cache.
+    pub pulled: Vec<String>,
+    pub outcome: Outcome,
+}
+
+impl Realised {
+    pub fn steps(&self) -> Vec<Step> {
+        self.targets.iter().filter_map(Target::step).collect()
+    }
+
+    pub fn hashes(&self) -> Vec<Hash> {
+        self.objects.iter().map(|object| object.hash).collect()
+    }
+
+    /// Returns the derivation's name where there is one, because an object's label depends on who made it first.
+    pub fn name(&self, nth: usize) -> &str {
+        match self.targets[nth] {
+            Target::Step(step) => &self.graph[step].name,
+            Target::Object(_) => &self.objects[nth].name,
+        }
+    }
+
+    /// Returns each store path, under its derivation's full name or else under the text that named it.
+    pub fn paths(&self) -> BTreeMap<&str, String> {
+        let named = self.targets.iter().zip(&self.objects).map(|(target, object)| {
+            let name = match target {
+                Target::Step(step) => &self.graph[*step].name,
+                Target::Object(path) => &path.text,
+            };
+            (name.as_str(), object.path.to_string_lossy().into_owned())
+        });
+        named.collect()
+    }
+
+    /// Returns the pinned downloads that a target was made from. Its root keeps those too.
+    pub fn downloads(&self, store: &Store, nth: usize) -> Result<Vec<Hash>> {
+        match self.targets[nth] {
+            Target::Step(step) => Ok(self.outcome.downloads(&self.graph, step)),
+            Target::Object(_) => Ok(store.downloads_of(&self.objects[nth].hash)?),
+        }
+    }
+}
