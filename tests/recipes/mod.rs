@@ -6,6 +6,7 @@ mod identity;
 mod locks;
 mod manifests;
 mod manual;
+mod scripts;
 
 use std::collections::BTreeMap;
 

@@ -16,6 +16,8 @@ const KEYS: &[&str] = &[
     "template",
     "toolchain",
     "script",
+    "before",
+    "after",
     "inputs",
     "deps",
     "runtime",
@@ -41,6 +43,10 @@ pub struct Draft {
     template: Option<Text>,
     toolchain: Option<Text>,
     script: Option<String>,
+    /// These run before the script, in this order. Those of templates come first.
+    before: Vec<String>,
+    /// These run after the script, in this order. Those of templates come last.
+    after: Vec<String>,
     inputs: Option<Vec<(Text, Text)>>,
     deps: Option<Vec<Text>>,
     runtime: Option<Vec<Text>>,
@@ -63,12 +69,15 @@ impl Draft {
         let head = scope.head(name, &mut table)?;
         let name = |value: Value| Ok(scope.qualify(value.text()?));
         let names = |value: Value| Ok(value.texts()?.into_iter().map(|name| scope.qualify(name)).collect());
+        let shell = |value: Value| Ok(value.verbatim()?.text);
         let size = |value: Value| value.text()?.parse(parse_size);
         let servers = [("none", Jobserver::None), ("fds", Jobserver::Fds), ("fifo", Jobserver::Fifo)];
         Ok(Self {
             template: table.take("template", name)?,
             toolchain: table.take("toolchain", name)?,
-            script: table.take("script", |value| Ok(value.verbatim()?.text))?,
+            script: table.take("script", shell)?,
+            before: Vec::from_iter(table.take("before", shell)?),
+            after: Vec::from_iter(table.take("after", shell)?),
             inputs: table
                 .take("inputs", |value| variables(value, |key, value| input(catalog, scope, &head, key, value)))?,
             deps: table.take("deps", names)?,
@@ -88,7 +97,8 @@ impl Draft {
         })
     }
 
-    /// Applies a template. This draft's own keys win, and the tables of variables are merged.
+    /// Applies a template. This draft's own keys win, the tables of variables are merged, and the template's `before`
+    /// and `after` go outside this draft's.
     fn inherit(&mut self, template: &Self) {
         fn default<T: Clone>(own: &mut Option<T>, template: &Option<T>) {
             if own.is_none() {
@@ -112,6 +122,8 @@ impl Draft {
         default(&mut self.memory, &template.memory);
         default(&mut self.memory_per_job, &template.memory_per_job);
         default(&mut self.scratch, &template.scratch);
+        self.before.splice(..0, template.before.iter().cloned());
+        self.after.extend(template.after.iter().cloned());
 
         // A template's variable is a default for any variable of that name, be it an input, a parameter or a pin.
         let own: HashSet<_> = self.variable_names().map(str::to_owned).collect();
@@ -248,6 +260,24 @@ fn no_template<'a>(name: &Text, known: impl Iterator<Item = &'a str>) -> crate::
     name.at.error(format!("no template is called `{}`", name.text)).suggesting(&name.text, known)
 }
 
+/// Joins the parts of a script. With no `before` and no `after`, the result is `script` byte for byte.
+fn join_script(before: &[String], script: &str, after: &[String]) -> String {
+    // `sh -e` goes on after `a && b` or `! a` fails. As a script's last command, either must still fail the build.
+    const STOP_IF_FAILED: &str = "\n(exit $?) || exit\n";
+    let has_commands = |part: &&String| !part.trim().is_empty();
+    let mut joined = String::new();
+    for part in before.iter().filter(has_commands) {
+        joined += part;
+        joined += "\n";
+    }
+    joined += script;
+    for part in after.iter().filter(has_commands) {
+        joined += STOP_IF_FAILED;
+        joined += part;
+    }
+    joined
+}
+
 fn complete(draft: Draft, params: &Params) -> Result<(Head, Build, Inputs)> {
     let head = draft.head;
     let lacks = |key| {
@@ -274,7 +304,7 @@ fn complete(draft: Draft, params: &Params) -> Result<(Head, Build, Inputs)> {
     let set = |texts: Option<Vec<Text>>| texts.into_iter().flatten().map(|text| text.text).collect();
     let map = |pairs: Vec<(Text, String)>| pairs.into_iter().map(|(key, value)| (key.text, value)).collect();
     let build = Build {
-        script,
+        script: join_script(&draft.before, &script, &draft.after),
         prefix: draft.prefix.unwrap_or_else(|| Build::DEFAULT_PREFIX.into()),
         env: map(draft.env),
         params: map(params),
