@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use bstr::BString;
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,8 @@ pub enum Content {
     Empty,
     Bind(OsString, Access),
     File(String),
+    /// The place holds an executable file with these bytes.
+    Program(BString),
     Symlink(OsString),
     Proc,
     SharedMemory,
@@ -67,14 +70,23 @@ impl Layout {
     /// `/usr`, the tree's entries are laid over the base's instead.
     pub fn graft_prefix(&mut self, prefix: &Path, source: Option<&Path>) -> io::Result<()> {
         let place = self.resolve(prefix);
-        let system_paths = ["/bin", "/bin/sh", "/lib", "/lib64"].map(|path| self.resolve(path.as_ref()));
-        match (system_paths.iter().any(|path| path.starts_with(&place)), source) {
+        match (self.holds_system(&place), source) {
             (true, Some(source)) => self.overlay(&place, source)?,
             (true, None) => {}
             (false, Some(source)) => self.graft(prefix, Content::bind(source, Access::ReadOnly)?),
             (false, None) => self.graft(prefix, Content::Empty),
         }
         Ok(())
+    }
+
+    /// Returns where [`Self::graft_prefix`] mounts `prefix`, unless it lays the prefix over the base.
+    pub fn prefix_mount_point(&self, prefix: &Path) -> Option<PathBuf> {
+        let mount_point = self.resolve(prefix.parent()?).join(prefix.file_name()?);
+        (!self.holds_system(&self.resolve(prefix))).then_some(mount_point)
+    }
+
+    fn holds_system(&self, place: &Path) -> bool {
+        ["/bin", "/bin/sh", "/lib", "/lib64"].iter().any(|path| self.resolve(path.as_ref()).starts_with(place))
     }
 
     fn overlay(&mut self, place: &Path, source: &Path) -> io::Result<()> {

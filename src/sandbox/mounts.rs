@@ -101,8 +101,9 @@ fn make(layout: &Layout, place: &Path, inherited: Option<Source>) -> Result<(), 
         }
         // An unreadable entry of the host, such as a dead network mount, must not keep a command from running.
         (_, Some((_, Access::Host))) if kind.is_none() => Ok(()),
-        (_, Some(source)) => make_file("", place).and_then(|()| bind(source, place)),
-        (Content::File(text), _) => make_file(text, place),
+        (_, Some(source)) => make_file(b"", 0o444, place).and_then(|()| bind(source, place)),
+        (Content::File(text), _) => make_file(text.as_bytes(), 0o444, place),
+        (Content::Program(bytes), _) => make_file(bytes, 0o555, place),
         (Content::Symlink(target), _) => make_symlink(target, place),
         (content, _) => make_directory(place).and_then(|()| mount_special(content, place)),
     }
@@ -129,7 +130,7 @@ fn mount_below(layout: &Layout, place: &Path) -> Result<(), Refusal> {
         let source = source_of(graft, None);
         let mount_point = match source {
             _ if place.exists() => Ok(()),
-            Some((path, _)) if path.is_file() => make_file("", &place),
+            Some((path, _)) if path.is_file() => make_file(b"", 0o444, &place),
             _ => fs::create_dir(&place),
         };
         let made = mount_point.and_then(|()| match source {
@@ -190,8 +191,8 @@ fn make_directory(place: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o555).create(place)
 }
 
-fn make_file(text: &str, place: &Path) -> io::Result<()> {
-    File::options().write(true).create_new(true).mode(0o444).open(place)?.write_all(text.as_bytes())?;
+fn make_file(bytes: &[u8], mode: u32, place: &Path) -> io::Result<()> {
+    File::options().write(true).create_new(true).mode(mode).open(place)?.write_all(bytes)?;
     set_stored_time(place)
 }
 

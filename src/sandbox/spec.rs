@@ -15,9 +15,18 @@ pub const HOST_NAME: &str = "localhost";
 pub const BUILD: &str = "/build";
 pub const DESTDIR: &str = "/out";
 pub const SCRIPT: &str = "/drv/script";
+pub const CACHED: &str = "/drv/cached";
 pub const JOBSERVER_FIFO: &str = "/drv/jobserver";
 /// These numbers are above the single digits that scripts use in redirections.
 pub const JOBSERVER_FDS: [RawFd; 2] = [100, 101];
+
+/// Every sandbox has these programs, whether the command cache is on or off.
+const TOOLS: [(&str, &[u8]); 4] = [
+    (CACHED, include_bytes!(concat!(env!("OUT_DIR"), "/cached"))),
+    ("/drv/cached-cmake", include_bytes!("tools/cached-cmake.sh")),
+    ("/drv/cached.cmake", include_bytes!("tools/cached.cmake")),
+    ("/drv/cached-compilers", include_bytes!("tools/cached-compilers.sh")),
+];
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -119,6 +128,9 @@ impl Spec {
         layout.graft("/dev/pts", Content::Terminals);
         layout.graft("/proc", Content::Proc);
         layout.graft(SCRIPT, Content::File(self.script.clone()));
+        for (path, bytes) in TOOLS {
+            layout.graft(path, Content::Program(bytes.into()));
+        }
         if self.jobserver_kind() != Jobserver::None {
             layout.graft(JOBSERVER_FIFO, scratch(JOBSERVER_FIFO)?);
         }
