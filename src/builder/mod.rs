@@ -12,12 +12,13 @@ pub use need::Need;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use fs_err as fs;
 
 use crate::derivation::{Build, Role};
 use crate::sandbox::{self, Mount, Slots, Spec, Usage};
-use crate::store::{self, Staged, Store};
+use crate::store::{self, Object, Staged, Store};
 use crate::watch::Watch;
 
 /// A context holds what all the builds of a run share.
@@ -33,11 +34,12 @@ pub fn build(context: Context, job: &Job, build: &Build, log: &Path, watch: &Wat
     let store = context.store;
     let scratch = store.scratch()?;
     let built = run_script(store, job, build, scratch.path(), log, watch);
-    if built.is_err() && context.keep_failed && watch.check().is_ok() {
-        let kept = store.failed_path(job.name);
-        if let Err(cause) = store::remove_tree(&kept).and_then(|()| fs::rename(scratch.path(), kept)) {
-            watch.warn(format!("the directory of `{}` could not be kept: {cause}", job.name));
-        }
+    if built.is_err()
+        && context.keep_failed
+        && watch.check().is_ok()
+        && let Err(cause) = store.keep_failed(job.name, scratch.path())
+    {
+        watch.warn(format!("the directory of `{}` could not be kept: {cause}", job.name));
     }
     let (output, Usage { peak_memory }) = built?;
     Ok(Made { peak_memory, ..job.commit(store, output)? })
@@ -54,11 +56,14 @@ fn run_script(
     let mut log = Log { path: log.into(), file: None };
     store::remove_tree(&log.path)?;
     check_disk_space(store, build)?;
-    let mut spec = sandbox_spec(store, job, build, scratch, watch)?;
+    let (mut spec, mounted) = sandbox_spec(store, job, build, scratch, watch)?;
+    let started = SystemTime::now();
     // The script passes no `-j`, so a build outside the pool needs its own jobserver. The first job takes no token.
     spec.jobserver.get_or_insert_with(|| (Slots::new(job.share.jobs.saturating_sub(1)), build.hints.jobserver));
     let usage = sandbox::run(&spec, &mut log, watch).map_err(|error| blame_toolchain(store, job, error))?;
+    store.require_unchanged(&mounted, started, watch)?;
     let output = store.adopt(&spec.out(), watch)?;
+    store::remove_xattrs(output.path(), output.tree())?;
     linkage::check(store, job, build, &output)?;
     Ok((output, usage))
 }
@@ -82,11 +87,17 @@ fn blame_toolchain(store: &Store, job: &Job, error: sandbox::Error) -> Error {
     }
 }
 
-/// Describes the sandbox of a build whose inputs are present.
-pub fn sandbox_spec(store: &Store, job: &Job, build: &Build, scratch: &Path, watch: &Watch) -> Result<Spec> {
+/// Describes the sandbox of a build whose inputs are present, and returns the objects that it mounts.
+pub fn sandbox_spec(
+    store: &Store,
+    job: &Job,
+    build: &Build,
+    scratch: &Path,
+    watch: &Watch,
+) -> Result<(Spec, Vec<Object>)> {
     let deps = match &job.hashes(|role| matches!(role, Role::Dep | Role::Runtime))[..] {
         [] => None,
-        deps => Some(prefix::object(store, deps, watch)?),
+        deps => Some(prefix::checked(store, deps, watch)?),
     };
     if let Some(file) = deps.as_ref().filter(|deps| !deps.path.is_dir()) {
         return Err(Error::NotADirectory(file.name.clone()));
@@ -98,7 +109,10 @@ pub fn sandbox_spec(store: &Store, job: &Job, build: &Build, scratch: &Path, wat
             inputs.push(Mount { key: key.clone(), path, writable: build.writable.contains(key) });
         }
     }
-    Ok(Spec {
+    let mut mounted = job.objects(store, |role| matches!(role, Role::Toolchain | Role::Input(_)))?;
+    store.require_intact(&mounted, watch)?;
+    mounted.extend(deps.clone());
+    let spec = Spec {
         toolchain: job.object(store, Role::Toolchain)?.path,
         inputs,
         prefix: build.prefix.clone(),
@@ -109,7 +123,8 @@ pub fn sandbox_spec(store: &Store, job: &Job, build: &Build, scratch: &Path, wat
         jobs: job.share.jobs.max(1),
         jobserver: job.share.pool.clone().map(|pool| (pool, build.hints.jobserver)),
         shuffle: job.share.shuffle,
-    })
+    };
+    Ok((spec, mounted))
 }
 
 /// The log's file is created at the first write, because many small builds print nothing.

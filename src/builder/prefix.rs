@@ -29,6 +29,13 @@ pub fn object(store: &Store, objects: &[Hash], watch: &Watch) -> Result<Object> 
     Ok(object)
 }
 
+/// Works like [`object`], but checks the files first. A merge that was edited is made again.
+pub fn checked(store: &Store, objects: &[Hash], watch: &Watch) -> Result<Object> {
+    store.require_intact(&store.require_closure(objects)?, watch)?;
+    let merged = object(store, objects, watch)?;
+    if store.check(std::slice::from_ref(&merged), watch)? { Ok(merged) } else { object(store, objects, watch) }
+}
+
 /// Merges the closures of `objects` in memory, and returns the listing with a way to read its files.
 pub fn listing(store: &Store, objects: &[Hash]) -> Result<(Node, Contents)> {
     let closure = store.require_closure(objects)?;

@@ -24,6 +24,7 @@ pub struct Args {
 
 pub fn run(args: Args, _: &Context) -> Result<()> {
     if let Some(dir) = args.man {
+        crate::store::refuse_inside_store(&dir.join("drv.1"))?;
         fs_err::create_dir_all(&dir)?;
         clap_mangen::generate_to(Cli::command(), dir)?;
     }

@@ -48,9 +48,11 @@ impl Error {
     }
 
     pub fn print(&self, store: Option<&Path>) {
-        let full_disk = store.and_then(|store| store::full_disk_hint(store, &self.message));
+        let about_store = store.and_then(|store| {
+            store::full_disk_hint(store, &self.message).or_else(|| store::ownership_hint(store, &self.message))
+        });
         let mut text = format!("{} {}", style("error:").for_stderr().red().bold(), printable(&self.message));
-        if let Some(hint) = full_disk.as_ref().or(self.hint.as_ref()) {
+        if let Some(hint) = about_store.as_ref().or(self.hint.as_ref()) {
             text += &format!("\n{} {}", style("hint:").for_stderr().cyan().bold(), printable(&hints::with_flags(hint)));
         }
         note!("{text}");

@@ -15,6 +15,8 @@ use crate::text::counted;
 ///
 /// Result links, keeps and running commands are roots. Logs, partial downloads, git objects and the leftovers of killed
 /// runs go too. Records stay, so what is rooted is never built again.
+///
+/// To delete the whole store, whose directories are read-only, run `chmod -R u+w STORE && rm -rf STORE`.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drv gc --older-than 30d --keep 2 --dry-run")]
 pub struct Args {

@@ -60,6 +60,7 @@ struct Package {
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let file = args.output.as_deref();
     if let Some(file) = file {
+        crate::store::refuse_inside_store(file)?;
         init::check_new(file)?;
     }
     let Imported { recipe, notes } = match &args.from {

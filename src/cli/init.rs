@@ -18,6 +18,7 @@ pub struct Args {
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let dir = args.dir.unwrap_or_default().join(DIRECTORY);
+    crate::store::refuse_inside_store(&dir)?;
     let written = if args.builtin { init::built_in(&dir, &cx.settings.state_dir)? } else { init::starter(&dir)? };
     for file in written {
         out!("{}", file.display())?;

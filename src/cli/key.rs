@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Context, Result, output};
 use crate::cache::SecretKey;
+use crate::store;
 
 /// Make the keys that sign what is pushed to a cache
 #[derive(clap::Args)]
@@ -36,7 +37,10 @@ enum Command {
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let key = match args.command {
-        Command::Generate { name, out } => SecretKey::generate(&name, &out)?,
+        Command::Generate { name, out } => {
+            store::refuse_inside_store(&out)?;
+            SecretKey::generate(&name, &out)?
+        }
         Command::Public { file } => super::push::secret_key(file.as_deref(), cx)?,
     };
     if cx.json { output::json(&json!({ "public_key": key.public().to_string() })) } else { out!("{}", key.public()) }

@@ -61,6 +61,8 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     if let Some(url) = &args.push {
         session.pusher = Some(Pusher::new(url, push::secret_key(args.key.as_deref(), cx)?, &cx.watch)?);
     }
+    let is_linked = |nth| args.link(nth).is_symlink();
+    session.trusts_idle_runs = args.push.is_none() && (args.no_link || (0..args.names.len()).all(is_linked));
     let realised = session.realise(&args.names)?;
     print(&realised, cx)?;
     if !args.no_link {

@@ -64,6 +64,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     }
     let page = Page::new(store, &run)?.to_string();
     let file = args.output.unwrap_or("report.html".into());
+    crate::store::refuse_inside_store(&file)?;
     if file.as_os_str() == "-" {
         let mut out = output::stdout();
         return Ok(out.write_all(page.as_bytes()).and_then(|()| out.flush())?);

@@ -6,6 +6,7 @@ use super::flags::RealiseFlags;
 use super::output::{self, printable};
 use super::{Context, Error, Result};
 use crate::limit::show_size;
+use crate::realise::{Session, Tainted};
 use crate::store::{Findings, Flaw, Store};
 use crate::text::counted;
 
@@ -30,20 +31,41 @@ pub fn run(Args { repair, flags }: Args, cx: &Context) -> Result<()> {
     if !cx.json {
         show(&findings)?;
     }
-    let lost = if repair { restore(&findings, &flags, cx)? } else { Vec::new() };
+    let mut lost = Vec::new();
+    let mut tainted = Tainted::default();
+    if repair {
+        let session = flags.session(cx)?;
+        lost = restore(&findings, &session)?;
+        tainted = session.tainted()?;
+    }
+    for name in &tainted.names {
+        cx.watch.warn(format!("the earlier result of `{name}` is dropped; realise again whatever was built from it"));
+    }
+    for name in &tainted.roots {
+        cx.watch.warn(format!("the root `{name}` holds a result that was made from damaged files"));
+    }
     let broken: Vec<_> = store.broken_roots()?.into_iter().map(|(root, _)| root.name).collect();
     for name in &broken {
         cx.watch.warn(format!("the root `{name}` lacks part of its closure"));
     }
     if cx.json {
         let Findings { objects, bytes, damage, .. } = &findings;
-        output::json(
-            &json!({ "objects": objects, "bytes": bytes, "damage": damage, "set_aside": lost, "broken_roots": broken }),
-        )?;
+        output::json(&json!({
+            "objects": objects,
+            "bytes": bytes,
+            "damage": damage,
+            "set_aside": lost,
+            "broken_roots": broken,
+            "tainted": tainted.names,
+        }))?;
     }
     if repair && !broken.is_empty() {
         let error = Error::new(format!("{} could not be made whole", counted(broken.len(), "root")));
         return Err(error.hint("realise or keep each again, or repair with the `-f` and `--set` that it was made with"));
+    }
+    if !tainted.roots.is_empty() {
+        let error = Error::new(format!("{} must be replaced", counted(tainted.roots.len(), "root")));
+        return Err(error.hint("realise each link again; unkeep each keep, and then keep it again"));
     }
     match findings.damage.len() {
         count @ 1.. if !repair => Err(Error::new(format!("found {}", counted(count, "damaged file")))
@@ -74,9 +96,9 @@ fn show(Findings { objects, bytes, damage, reindexed, .. }: &Findings) -> Result
 }
 
 /// Brings back what was set aside or what a root lacks. Returns the store paths that stay lost.
-fn restore(findings: &Findings, flags: &RealiseFlags, cx: &Context) -> Result<Vec<String>> {
+fn restore(findings: &Findings, session: &Session) -> Result<Vec<String>> {
     let mut lost = Vec::new();
-    for repair in flags.session(cx)?.restore(findings)? {
+    for repair in session.restore(findings)? {
         let name = repair.path.file_name().unwrap_or_default().display();
         if repair.is_restored {
             note!("repaired {name}");

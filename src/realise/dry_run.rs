@@ -49,6 +49,9 @@ impl DryRun<'_> {
             let stored = self.realiser.store.records_of(&Vec::from_iter(tasks.iter().map(|task| task.key)))?;
             let mut remote = Vec::new();
             for (task, stored) in tasks.into_iter().zip(stored) {
+                if task.work == Work::LookUp {
+                    self.realiser.find_tainted(self.graph, &self.plan, task.step, self.watch)?;
+                }
                 let chosen = self.plan.record(task.step);
                 if task.work == Work::Run {
                     // A step with a record is assumed to give the same object again.

@@ -9,7 +9,7 @@ use super::{Error, Result, Session};
 use crate::builder::{self, Job, prefix};
 use crate::derivation::{Action, Build, Derivation, Graph, Input, Role, Step};
 use crate::sandbox::{BuildShell, Mount, Spec, UserCommand};
-use crate::store::{self, Object, Scratch};
+use crate::store::{self, FailedBuild, Object, Scratch};
 
 /// A view says what a user's command sees.
 pub struct View {
@@ -43,6 +43,7 @@ pub struct BuildSandbox {
     /// The sandbox opens on the directory that a failed build left.
     pub resumes_failure: bool,
     _scratch: Scratch,
+    _failed: Option<FailedBuild>,
 }
 
 impl Session<'_> {
@@ -50,7 +51,7 @@ impl Session<'_> {
     pub fn user_command(&self, names: &[String], view: &View, command: Vec<OsString>) -> Result<UserCommand> {
         let realised = self.realise(names)?;
         let graph = &realised.graph;
-        let tree = prefix::object(self.store, &realised.hashes(), self.watch)?;
+        let tree = prefix::checked(self.store, &realised.hashes(), self.watch)?;
         let builds: Vec<_> = realised.steps().into_iter().filter_map(|step| nearest_build(graph, step)).collect();
         let toolchain: Option<Object> = match &view.programs {
             Programs::Host => None,
@@ -82,6 +83,7 @@ impl Session<'_> {
         let Action::Build(build) = derivation.action.clone() else { return Err(Error::NotABuild(name)) };
         let mut live = Vec::new();
         if let Some(dir) = &options.dir {
+            store::refuse_inside_store(&dir.join("build"))?;
             fs_err::create_dir_all(dir)?;
             live = self.take_live_inputs(&graph, &build, &mut derivation);
         }
@@ -90,15 +92,29 @@ impl Session<'_> {
         let job = Job::new(&derivation, shape.key(), |input| outcome.hash(input));
 
         let scratch = self.store.scratch()?;
-        let failed = self.store.failed_path(&name);
-        let resumes_failure = options.dir.is_none() && !options.fresh && failed.exists();
-        let dir = if resumes_failure { &failed } else { scratch.path() };
-        let spec =
-            Spec { jobs: self.options.jobs, ..builder::sandbox_spec(self.store, &job, &build, dir, self.watch)? };
+        let may_resume = options.dir.is_none() && !options.fresh;
+        let failed = if may_resume { self.own_failure(&name, &graph.project)? } else { None };
+        let resumes_failure = failed.is_some();
+        let dir = failed.as_ref().map_or(scratch.path(), |failed| &failed.path);
+        let (spec, _) = builder::sandbox_spec(self.store, &job, &build, dir, self.watch)?;
+        let spec = Spec { jobs: self.options.jobs, ..spec };
         // A label holds nothing that a shell would expand in its prompt.
         let prompt = format!("[{}] $PWD $ ", store::label(&name));
         let shell = BuildShell { command: options.command, prompt, build_dir: options.dir, live };
-        Ok(BuildSandbox { name, shell, spec, resumes_failure, _scratch: scratch })
+        Ok(BuildSandbox { name, shell, spec, resumes_failure, _scratch: scratch, _failed: failed })
+    }
+
+    /// Opens the directory that a build left when it failed, unless it is another project's build of the same name.
+    fn own_failure(&self, name: &str, project: &str) -> Result<Option<FailedBuild>> {
+        let failed = self.store.open_failed(name)?;
+        if let Some(FailedBuild { project: Some(other), .. }) = &failed
+            && other != project
+        {
+            self.watch
+                .warn(format!("the kept directory of `{name}` is from another project, `{other}`, and is not used"));
+            return Ok(None);
+        }
+        Ok(failed)
     }
 
     /// Replaces the inputs that are the user's own files with mounts, so that an edit copies nothing into the store.

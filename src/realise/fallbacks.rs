@@ -122,13 +122,19 @@ impl Realiser<'_> {
 
     /// Keeps the records that count, newest first, because what was built on the newest is likeliest to be present.
     fn trusted_records(&self, mut records: Vec<Record>) -> Vec<Record> {
-        records.retain(|record| self.caches.trust().accepts(record));
+        records.retain(|record| self.caches.trust().accepts(record) && !self.store.is_tainted(record));
         records.reverse();
         records
     }
 
     fn local_records(&self, key: &Hash) -> Result<Vec<Record>> {
         Ok(self.trusted_records(self.store.records(key)?))
+    }
+
+    fn cached_records(&self, key: &Hash) -> Vec<Record> {
+        let mut records = self.caches.records(key);
+        records.retain(|record| !self.store.is_tainted(record));
+        records
     }
 
     fn look_up_locally(&self, action: &Action, key: &Hash, stored: Vec<Record>) -> Result<LocalLookup> {
@@ -163,7 +169,7 @@ impl Realiser<'_> {
     pub fn find_record(&self, key: &Hash) -> Result<Option<Record>> {
         let mut records = self.local_records(key)?;
         if records.is_empty() {
-            records = self.caches.records(key);
+            records = self.cached_records(key);
         }
         if records.len() > 1 {
             let is_present = |record: &Record| self.store.has(&record.object).unwrap_or(false);
@@ -268,7 +274,7 @@ impl Realiser<'_> {
     /// Yields the chosen record and then the other trusted ones. The caches are asked only when those run out.
     fn candidates<'a>(&'a self, key: &'a Hash, chosen: Option<&Record>) -> Result<impl Iterator<Item = Record> + 'a> {
         let known = chosen.cloned().into_iter().chain(self.local_records(key)?);
-        Ok(known.chain(std::iter::once_with(|| self.caches.records(key)).flatten()))
+        Ok(known.chain(std::iter::once_with(|| self.cached_records(key)).flatten()))
     }
 
     /// Returns a bound on the bytes that pulling a closure downloads, or `None` if the caches lack part of it.
@@ -290,6 +296,9 @@ impl Realiser<'_> {
     pub fn run(&self, job: &Job, _key_lock: Lock, watch: &Watch) -> Result<Done> {
         if let Some(record) = self.obtain_locally(job.action, &job.key, None, watch)? {
             return Ok(Done::present(record, StepState::Present));
+        }
+        if !self.check_inputs(job, watch)? {
+            return Ok(Done::miss());
         }
         let made = kind::make(self, job, watch)?;
         if let Some(url) = &made.url {

@@ -7,10 +7,12 @@
 //! | `schedule` | gives the plan's tasks to worker threads, as far as the machine has room |
 //! | `fallbacks` | does one task: tries the store, then the caches, and then runs the derivation |
 //! | `kind` | runs a derivation, with a file for each kind |
+//! | `damage` | checks inputs and targets, and has what was edited in the store made again |
 //! | `run` | records what became of each step |
 //! | `dry_run`, `check`, `repair`, `enter`, `records` | the other things that a session does |
 
 mod check;
+mod damage;
 mod dry_run;
 mod enter;
 mod error;
@@ -30,5 +32,6 @@ pub use dry_run::PlannedStep;
 pub use enter::{BuildShellOptions, Programs, View};
 pub use error::{Error, Result};
 pub use event::{Activity, Event};
+pub use repair::Tainted;
 pub use session::{Options, Session};
 pub use target::{Realised, StorePath, Target, is_path};

@@ -6,7 +6,7 @@ use std::slice;
 use super::fallbacks::Realiser;
 use super::run::{self, Outcome, StepState};
 use super::target::{Realised, Resolved, StorePath, Target, is_path};
-use super::{Error, Event, Result, dry_run, schedule};
+use super::{Error, Event, Result, damage, dry_run, schedule};
 use crate::builder::prefix;
 use crate::cache::{Caches, PublicKey, Pushed, Pusher};
 use crate::derivation::{Action, Graph, Step};
@@ -40,6 +40,8 @@ pub struct Session<'a> {
     pub watch: &'a Watch,
     /// A pusher uploads each build's result as soon as it is there.
     pub pusher: Option<Pusher>,
+    /// A run with nothing to do skips the check of a large closure, which would take most of its time.
+    pub trusts_idle_runs: bool,
     pub(super) caches: Caches,
     executor: Box<dyn Executor>,
     pub(super) on_event: Box<dyn Fn(Event) + 'a>,
@@ -58,7 +60,7 @@ impl<'a> Session<'a> {
             Some(settings) => Box::new(Slurm::new(settings)?),
             None => Box::new(Local { jobs: options.jobs, memory: options.memory }),
         };
-        Ok(Self { store, fetcher, options, watch, pusher: None, caches, executor, on_event })
+        Ok(Self { store, fetcher, options, watch, pusher: None, trusts_idle_runs: false, caches, executor, on_event })
     }
 
     /// Makes the closure of each name present. A derivation runs if it must, and a store path may come from a cache.
@@ -178,7 +180,12 @@ impl<'a> Session<'a> {
 
     /// Makes the closures of `steps` present, and fails if any step does.
     pub fn run(&self, graph: &Graph, steps: &[Step]) -> Result<Outcome> {
-        self.attempt(&self.realiser(), graph, steps)?.into_success()
+        let attempt = || self.attempt(&self.realiser(), graph, steps)?.into_success();
+        let mut outcome = attempt()?;
+        while !self.check_targets(steps, &outcome)? {
+            outcome = damage::with_earlier_work(attempt()?, outcome);
+        }
+        Ok(outcome)
     }
 
     pub fn run_one(&self, graph: &Graph, step: Step) -> Result<Object> {
@@ -193,6 +200,10 @@ impl<'a> Session<'a> {
         let outcome = schedule::run(realiser, graph, steps, self.watch, &self.on_event);
         (self.on_event)(Event::RunEnded);
         let outcome = outcome?;
+        for failure in outcome.failures.iter().filter(|failure| failure.kept.is_some()) {
+            // On a full disk this fails, and the directory is then open to every project.
+            _ = self.store.note_failed_project(&graph[failure.step].name, &graph.project);
+        }
         if !steps.is_empty()
             && let Err(cause) = run::save(self.store, graph, steps, &outcome)
         {
@@ -242,7 +253,7 @@ impl<'a> Session<'a> {
     fn pull_if_absent(&self, path: &StorePath) -> Result<bool> {
         let hash = self.store.find(&path.hash)?.or_else(|| self.caches.find(&path.hash));
         let hash = hash.ok_or_else(|| self.not_found(path))?;
-        if self.store.closure(&[hash])?.is_some() {
+        if self.store.check_closure(&[hash], self.watch)? {
             return Ok(false);
         }
         self.pull(&hash, &path.name)?.ok_or_else(|| self.not_found(path))?;
@@ -262,11 +273,16 @@ impl<'a> Session<'a> {
     pub fn link(&self, realised: &Realised, nth: usize, link: &Path) -> Result<()> {
         let object = &realised.objects[nth];
         let closure = slice::from_ref(&object.hash);
-        let merged = if object.references.is_empty() {
+        let mut merged = if object.references.is_empty() {
             object.clone()
         } else {
             self.phase("merging the closure", |watch| prefix::object(self.store, closure, watch))?
         };
+        let is_linked = link.read_link().is_ok_and(|target| target == merged.path);
+        if !is_linked || damage::is_small(slice::from_ref(&merged)) {
+            merged =
+                self.store.labelled(&prefix::checked(self.store, closure, self.watch)?, &merged.name, self.watch)?;
+        }
         Ok(self.store.add_link(link, &merged, closure, &realised.downloads(self.store, nth)?)?)
     }
 

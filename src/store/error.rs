@@ -33,6 +33,10 @@ pub enum Error {
     Occupied(PathBuf),
     #[error("`{}` is damaged", .0.display())]
     Damaged(PathBuf),
+    #[error("`{0}` was edited in the store, so it cannot be used")]
+    Edited(String),
+    #[error("`{}` lies inside a store, whose files must not change", .0.display())]
+    InsideStore(PathBuf),
     #[error("the object {0} is not in the store")]
     Absent(String),
     #[error("`{}` is not a file, a directory or a symlink", .0.display())]
@@ -69,6 +73,8 @@ impl Error {
             }
             Self::Networked { .. } => "put the store on a local disk with `--store`, and share a `file://` cache",
             Self::Foreign(_) => "`--store` takes a store, or a new or empty directory; nothing was changed",
+            Self::Edited(_) => "run the command again, which restores it; edit a copy, and never a file below `result`",
+            Self::InsideStore(_) => "choose a path that does not lead through `result` or into the store",
             Self::InUse => "run the command again once the other has ended",
             Self::Occupied(_) => "move it away, or choose another link with `-o`, or pass `--no-link`",
             Self::Special(_) => "a tree cannot hold devices, sockets or pipes; remove it",

@@ -64,6 +64,18 @@ pub fn prepare(dir: &Path) -> Result<PathBuf> {
     Ok(dir)
 }
 
+/// Fails if writing `path` would write into a directory of any store, as a path below `result` would.
+pub fn refuse_inside_store(path: &Path) -> Result<()> {
+    let absolute = std::path::absolute(path).map_err(disk::failed("find", path))?;
+    // The last part is left out, since a result link is replaced and not followed.
+    let Some(real) = absolute.ancestors().skip(1).find_map(|dir| dir.canonicalize().ok()) else { return Ok(()) };
+    let is_part_of_store = |dir: &Path| {
+        DIRECTORIES.iter().any(|name| dir.ends_with(name))
+            && ["format", "locks"].iter().all(|file| dir.with_file_name(file).is_file())
+    };
+    if real.ancestors().any(is_part_of_store) { Err(Error::InsideStore(path.into())) } else { Ok(()) }
+}
+
 fn parse_version(text: &[u8]) -> Option<u32> {
     str::from_utf8(text).ok()?.trim().parse().ok()
 }
@@ -76,7 +88,7 @@ fn raise_format(dir: &Path) -> Result<()> {
     Ok(file.sync_all()?)
 }
 
-/// Reads a record or a root. `None` means that it is missing or damaged.
+/// Reads a record, a root or a taint. `None` means that it is missing or damaged.
 ///
 /// A file of a later version is an error, since it must be neither skipped nor removed as damaged.
 pub fn read_versioned<V1: DeserializeOwned>(path: &Path) -> Result<Option<V1>> {

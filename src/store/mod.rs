@@ -13,11 +13,13 @@
 //! | `logs/`, `history/` | build logs, and past runs of each project |
 //! | `downloads/`, `scans/` | the fetchers' working files, and stat caches |
 //! | `failed/`, `damaged/` | the directories of failed builds, and objects that were set aside |
+//! | `taints/` | each finding of damage, by which what was built from the damaged object is known |
 //! | `runs/` | each running process's lease and scratch |
 //! | `locks`, `reserve`, `size` | every lock; room for `gc` on a full disk; the size when it was last measured |
 
 mod disk;
 mod error;
+mod failed;
 mod format;
 mod gc;
 pub mod history;
@@ -33,7 +35,11 @@ mod verify;
 pub use disk::folder::remove_tree;
 pub use disk::if_present;
 pub use disk::mount::{full_disk_hint, release_reserve};
+pub use disk::owner::ownership_hint;
+pub use disk::xattr::remove_xattrs;
 pub use error::{Error, Result};
+pub use failed::FailedBuild;
+pub use format::refuse_inside_store;
 pub use gc::{Collected, Garbage, GarbageKind, Policy};
 pub use lock::Lock;
 pub use objects::contents::Contents;
@@ -47,6 +53,7 @@ pub use verify::{Findings, Flaw};
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use fs_err as fs;
 use parking_lot::Mutex;
@@ -56,6 +63,7 @@ use index::Index;
 use lock::Fixed;
 use process_lease::ProcessLease;
 use verify::reindex;
+use verify::taint::Taints;
 
 pub struct Store {
     dir: PathBuf,
@@ -66,6 +74,9 @@ pub struct Store {
     process_lease: Mutex<Option<ProcessLease>>,
     /// The objects that this process has leased and found intact. They cannot be collected while it lives.
     in_use: Mutex<HashMap<Hash, Object>>,
+    /// When this process last checked or wrote each object.
+    checked: Mutex<HashMap<Hash, Instant>>,
+    taints: Taints,
     _open_lock: Lock,
 }
 
@@ -76,7 +87,16 @@ impl Store {
         let _open_lock = Lock::shared(&dir, Fixed::Open)?;
         let index = Index::open(&dir, || reindex::rows_from_files(&dir))?;
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into();
-        Ok(Self { dir, boot, index, process_lease: Mutex::default(), in_use: Mutex::default(), _open_lock })
+        Ok(Self {
+            dir,
+            boot,
+            index,
+            process_lease: Mutex::default(),
+            in_use: Mutex::default(),
+            checked: Mutex::default(),
+            taints: Taints::default(),
+            _open_lock,
+        })
     }
 
     pub fn dir(&self) -> &Path {
@@ -90,11 +110,6 @@ impl Store {
     /// The path of the log of the build with this record key.
     pub fn log_path(&self, key: &Hash) -> PathBuf {
         self.dir.join("logs").join(key.short())
-    }
-
-    /// Where the scratch directory of a derivation's failed build is kept, when that is asked for.
-    pub fn failed_path(&self, name: &str) -> PathBuf {
-        self.dir.join("failed").join(label(name))
     }
 }
 

@@ -81,6 +81,9 @@ impl Store {
 
     /// Adds a record, or adds its signatures to those known. Returns the record as it now stands.
     pub fn add_record(&self, mut record: Record) -> Result<Record> {
+        if record.built_here {
+            self.forget_tainted(&record.key)?;
+        }
         let _lock = self.lock_record(&record)?;
         if let Some(known) = self.records(&record.key)?.into_iter().find(|known| known.object == record.object) {
             record.built_here |= known.built_here;

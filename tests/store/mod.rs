@@ -2,6 +2,8 @@
 
 mod accidents;
 mod disks;
+mod edits;
+mod failed;
 mod gc;
 mod model;
 mod roots;

@@ -4,7 +4,7 @@ use std::fs::{Metadata, Permissions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use tempfile::NamedTempFile;
@@ -39,6 +39,10 @@ fn entry(key: String, metadata: &Metadata) -> ListedFile {
 impl Directory {
     pub fn new(root: PathBuf) -> Self {
         Self { root }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     /// Creates a file for [`Directory::publish`], as readable as the umask allows.

@@ -130,7 +130,12 @@ pub fn full_url(text: &str) -> Result<String> {
 /// Opens a cache without sending any request.
 pub fn open(url: &str, role: Role, client: &Client) -> Result<Box<dyn Backend>> {
     let site = match locate(url)? {
-        Location::Directory(directory) => return Ok(Box::new(directory)),
+        Location::Directory(directory) => {
+            if role == Role::Writer {
+                crate::store::refuse_inside_store(&directory.root().join(crate::cache::format::PROBE))?;
+            }
+            return Ok(Box::new(directory));
+        }
         Location::Server(base) => {
             Site::Server { base, token: variable(TOKEN_VARIABLE).filter(|_| role == Role::Writer) }
         }

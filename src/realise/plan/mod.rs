@@ -134,6 +134,21 @@ impl<'a> Plan<'a> {
         self.advance();
     }
 
+    /// Takes back a step's record, which rewinds the step and every step that depends on it.
+    pub fn drop_record(&mut self, step: Step) {
+        self.set_record(step, None);
+        self.set_state(step, State::Waiting);
+        self.dirty.push(step);
+        self.advance();
+    }
+
+    /// Takes back that a step's closure is present, so that it is obtained again.
+    pub fn drop_object(&mut self, step: Step) {
+        self.set_state(step, State::Known);
+        self.dirty.push(step);
+        self.advance();
+    }
+
     /// Lets a dry run go on, by assuming that every step whose inputs are still unknown will run.
     pub fn assume_no_cutoff(&mut self) {
         for step in self.graph.steps() {

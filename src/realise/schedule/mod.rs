@@ -64,6 +64,8 @@ struct Scheduler<'scope, 'env> {
     probe: Probe,
     /// These records have been given to the pusher.
     pushed: HashSet<(Step, Option<Hash>)>,
+    /// The store knew this many findings of damage when the plan was last compared with them.
+    taint_count: usize,
     recorder: Recorder,
 }
 
@@ -103,6 +105,7 @@ pub fn run(
             local_builds,
             probe: Probe::NotNeeded,
             pushed: HashSet::new(),
+            taint_count: store.taint_count()?,
             recorder: Recorder::new(graph),
         };
         scheduler.drive()?;
@@ -175,6 +178,9 @@ impl Scheduler<'_, '_> {
             let tasks = self.plan.take_tasks();
             let stored = self.realiser.store.records_of(&Vec::from_iter(tasks.iter().map(|task| task.key)))?;
             for (task, stored) in tasks.into_iter().zip(stored) {
+                if task.work == Work::LookUp {
+                    self.realiser.find_tainted(self.graph, &self.plan, task.step, self.watch)?;
+                }
                 let action = &self.graph[task.step].action;
                 match self.realiser.answer_from_store(&task, action, self.plan.record(task.step), stored) {
                     Ok(Some(done)) => self.record(&task, Ok(done)),
@@ -287,10 +293,21 @@ impl Scheduler<'_, '_> {
         if state == StepState::Substituted {
             self.recorder.pulled_as_references(references, state);
         }
+        let done = done.and_then(|done| self.rewind_if_damaged(task, &done).map(|()| done));
         self.record(task, done);
         if lane == Lane::Builds && state == StepState::Built {
             self.push_result(step);
         }
+    }
+
+    /// A task may have found damage. A `Run` task that gave nothing may have found that one of its inputs is gone.
+    fn rewind_if_damaged(&mut self, task: &Task, done: &Done) -> Result<()> {
+        let taint_count = self.realiser.store.taint_count()?;
+        if taint_count != self.taint_count || (task.work == Work::Run && matches!(done.report, Report::Miss)) {
+            self.taint_count = taint_count;
+            self.realiser.rewind_damaged(self.graph, &mut self.plan, self.watch)?;
+        }
+        Ok(())
     }
 
     /// Tells the recorder and the plan how a task ended.

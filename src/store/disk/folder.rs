@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -66,9 +66,21 @@ pub struct At<'a> {
     name: &'a Path,
 }
 
+/// Opens a directory. A path that is too long for one system call is walked a name at a time.
+fn open_dir(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
+    if path.as_os_str().len() < libc::PATH_MAX as usize {
+        return open(path, OPEN_DIR | flags, Mode::empty());
+    }
+    let mut fd = open(".", OPEN_DIR | OFlag::O_PATH, Mode::empty())?;
+    for name in path {
+        fd = openat(&fd, name, OPEN_DIR | OFlag::O_PATH, Mode::empty())?;
+    }
+    openat(&fd, ".", OPEN_DIR | flags, Mode::empty())
+}
+
 /// Runs `work` on an open directory.
 pub fn inside<T>(path: &Path, work: impl FnOnce(Folder) -> io::Result<T>) -> io::Result<T> {
-    let fd = open(path, OPEN_DIR | OFlag::O_PATH, Mode::empty()).map_err(failed("open", path))?;
+    let fd = open_dir(path, OFlag::O_PATH).map_err(failed("open", path))?;
     work(Folder { fd: fd.as_fd(), path })
 }
 
@@ -77,7 +89,7 @@ pub fn listed<T, E: From<io::Error>>(
     path: &Path,
     work: impl FnOnce(Folder, Vec<DirEntry>) -> Result<T, E>,
 ) -> Result<T, E> {
-    let mut dir = Dir::open(path, OPEN_DIR, Mode::empty()).map_err(failed("list", path))?;
+    let mut dir = open_dir(path, OFlag::empty()).and_then(Dir::from_fd).map_err(failed("list", path))?;
     let mut found = Vec::new();
     for entry in dir.iter() {
         let entry = entry.map_err(failed("list", path))?;

@@ -4,7 +4,9 @@ pub mod fill;
 pub mod folder;
 pub mod hashing;
 pub mod mount;
+pub mod owner;
 pub mod usage;
+pub mod xattr;
 
 use std::fs::Permissions;
 use std::io::{self, ErrorKind};
@@ -21,6 +23,7 @@ pub use folder::remove_tree;
 use folder::{At, Kind, Stat};
 
 const DIR_MODE: u32 = 0o555;
+const STORED_NANOS: i64 = EPOCH as i64 * 1_000_000_000;
 
 /// Names the path in an error from a call that `fs_err` does not wrap.
 pub fn failed<E: Into<io::Error>>(verb: &str, path: &Path) -> impl FnOnce(E) -> io::Error {
@@ -45,7 +48,18 @@ pub fn looks_stored(stat: &Stat, file: &File) -> bool {
 
 /// Whether an inode is sealed: read-only, with the time of all stored files.
 pub fn is_sealed(stat: &Stat, executable: bool) -> bool {
-    stat.mode == mode(executable) && stat.modified == EPOCH as i64 * 1_000_000_000
+    stat.mode == mode(executable) && stat.modified == STORED_NANOS
+}
+
+/// Whether a file, a directory or a symlink has a mode and the time that the store gives to its kind.
+pub fn is_any_sealed(stat: &Stat) -> bool {
+    let has_stored_mode = match stat.kind {
+        Kind::File => stat.mode == mode(false) || stat.mode == mode(true),
+        Kind::Dir => stat.mode == DIR_MODE,
+        Kind::Symlink => true,
+        Kind::Special => false,
+    };
+    has_stored_mode && stat.modified == STORED_NANOS
 }
 
 pub fn seal_file(file: &std::fs::File, executable: bool) -> io::Result<()> {

@@ -56,14 +56,15 @@ impl Store {
         let (mut items, by_hash) = self.survey_objects(&roots, policy)?;
         self.survey_logs(&mut items, &by_hash)?;
         self.survey_runs(&mut items, &roots)?;
-        for path in paths_in(&self.downloads_dir())? {
-            if process_lease::claim(&path)?.is_some() {
-                items.push(Item::at(GarbageKind::Download, Guard::Claim(path.clone()), path));
+        for (dir, kind) in [("downloads", GarbageKind::Download), ("failed", GarbageKind::Failed)] {
+            for path in paths_in(&self.dir.join(dir))? {
+                // If the lock cannot be tried, the removal reports why.
+                if !matches!(process_lease::claim(&path), Ok(None)) {
+                    items.push(Item::at(kind, Guard::Claim(path.clone()), path));
+                }
             }
         }
-        for (dir, kind) in
-            [("scans", GarbageKind::Scan), ("failed", GarbageKind::Failed), ("damaged", GarbageKind::Damaged)]
-        {
+        for (dir, kind) in [("scans", GarbageKind::Scan), ("damaged", GarbageKind::Damaged)] {
             items.extend(paths_in(&self.dir.join(dir))?.into_iter().map(|path| Item::at(kind, Guard::None, path)));
         }
         let stale = roots.into_iter().filter(|root| root.kind == RootKind::Stale);

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use super::disk::{self, folder};
+use super::disk;
+use super::disk::folder::{self, At};
 use super::index::Row;
 use super::{Error, Result, Staged, Store};
 use crate::tree::{Hash, Node, Short, Totals};
@@ -97,6 +98,12 @@ impl Store {
         object
     }
 
+    /// Drops what this process remembers of an object that is no longer in the store.
+    pub(super) fn forget_use(&self, hash: &Hash) {
+        self.in_use.lock().remove(hash);
+        self.checked.lock().remove(hash);
+    }
+
     /// Whether the index knows the object. Nothing is leased or checked, so the object may not be used on this answer.
     pub fn has(&self, hash: &Hash) -> Result<bool> {
         Ok(self.index.object(hash)?.is_some())
@@ -112,7 +119,8 @@ impl Store {
         self.index.object_starting(&short.0)
     }
 
-    /// Leases an object and returns it, if it is present. It is re-hashed first if a power cut may have damaged it.
+    /// Leases an object and returns it, if it is present. It is re-hashed first after a reboot, or if its
+    /// top was touched. [`Self::check`] looks at the rest of it.
     pub fn object(&self, hash: &Hash) -> Result<Option<Object>> {
         self.object_watched(hash, &Watch::default())
     }
@@ -205,7 +213,8 @@ impl Store {
         let hash = Object::hash_of(staged.tree(), &references);
         self.lease(&hash)?;
         let _lock = self.lock_entry(&hash)?;
-        if let Some(row) = self.verify_if_needed(&hash, &Watch::default())? {
+        if let Some(row) = self.check_locked(&hash, &Watch::default())? {
+            self.note_checked(&hash);
             return Ok(self.mark_in_use(row));
         }
         let row = Row::new(hash, label(name), references, staged.tree(), disk::now_millis(), &self.boot);
@@ -221,6 +230,7 @@ impl Store {
             _ = disk::remove_tree(&self.listing_path(&hash)).and_then(|()| disk::remove_tree(&path));
             return Err(error);
         }
+        self.note_checked(&hash);
         Ok(self.mark_in_use(row))
     }
 
@@ -248,7 +258,7 @@ impl Store {
         let labelled = Object { path: self.object_path(&object.hash, &name), name, ..object.clone() };
         let is_there = || -> Result<bool> {
             Ok(self.index.names(&object.hash.leading())?.contains(&labelled.name)
-                && labelled.path.symlink_metadata().is_ok())
+                && At::whole(&labelled.path).stat().is_ok_and(|stat| disk::is_any_sealed(&stat)))
         };
         if labelled.name != object.name && !is_there()? {
             let mut staging = self.staging(watch)?;

@@ -92,6 +92,7 @@ pub(super) type References = HashMap<Hash, Vec<Hash>>;
 impl Store {
     /// Makes `link` lead to `target`, and hold that and `objects`. All must be leased.
     pub fn add_link(&self, link: &Path, target: &Object, objects: &[Hash], downloads: &[Hash]) -> Result<()> {
+        format::refuse_inside_store(link)?;
         let link = std::path::absolute(link).map_err(disk::failed("find", link))?;
         let Some((dir, name)) = link.parent().zip(link.file_name()) else { return Err(Error::Occupied(link)) };
         fs::create_dir_all(dir)?;

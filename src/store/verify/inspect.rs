@@ -1,10 +1,11 @@
 //! Re-hashing one store path, and comparing it with its listing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use fs_err as fs;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -22,7 +23,7 @@ pub enum Flaw {
     Missing,
     /// The file is not in the listing.
     Stray,
-    /// The file has the right bytes, with another mode or time.
+    /// The entry has the right contents, with another mode or time.
     Touched,
     /// A listing, a record or a root is lost, or disagrees with the index.
     Bookkeeping,
@@ -44,13 +45,14 @@ impl scan::Policy for Rehashing<'_> {
     type Scope = ();
 
     fn select(&self, dir: Folder, entries: &mut Vec<DirEntry>, (): &()) -> Result<()> {
+        self.note_if_touched(dir.at(Path::new(".")), dir.path.into())?;
         let special = entries.extract_if(.., |entry| entry.kind == Kind::Special);
         self.unlisted_flaws.lock().extend(special.map(|entry| (dir.path.join(entry.name), Flaw::Stray)));
         Ok(())
     }
 
     fn hash(&self, file: At, stat: &Stat, watch: &Watch) -> Result<Hash> {
-        if !disk::is_sealed(stat, false) && !disk::is_sealed(stat, true) {
+        if !disk::is_any_sealed(stat) {
             self.unlisted_flaws.lock().push((file.path(), Flaw::Touched));
         }
         // Two links are this path and the one in `files/`. More mean that another object shares the inode.
@@ -65,6 +67,19 @@ impl scan::Policy for Rehashing<'_> {
         }
         watch.advance(stat.size);
         Ok(hash)
+    }
+
+    fn symlink(&self, link: At) -> Result<()> {
+        self.note_if_touched(link, link.path())
+    }
+}
+
+impl Rehashing<'_> {
+    fn note_if_touched(&self, at: At, path: PathBuf) -> Result<()> {
+        if !disk::is_any_sealed(&at.stat()?) {
+            self.unlisted_flaws.lock().push((path, Flaw::Touched));
+        }
+        Ok(())
     }
 }
 
@@ -114,31 +129,56 @@ impl PathContents {
             };
             flaws.insert(path.under(&self.path), flaw);
         }
-        flaws.into_iter().collect()
+        // An entry that was added, removed or replaced explains its directory's time, which is then no further flaw.
+        let changed = flaws.iter().filter(|(_, flaw)| **flaw != Flaw::Touched);
+        let explained: HashSet<_> = changed.filter_map(|(path, _)| Some(path.parent()?.to_owned())).collect();
+        flaws.into_iter().filter(|(path, flaw)| *flaw != Flaw::Touched || !explained.contains(path)).collect()
     }
 
     fn inner(&self, path: &Path) -> Option<TreePath> {
         TreePath::parse(path.strip_prefix(&self.path).ok()?.as_os_str().as_bytes()).ok()
     }
 
-    /// Removes stray files, and resets modes and times. If bytes were lost, it does nothing and returns false.
-    pub fn mend(&self, listed: Option<&Node>) -> io::Result<bool> {
+    /// Moves stray files to below `aside`, and resets modes and times. If bytes were lost, it does nothing and returns
+    /// false.
+    pub fn mend(&self, listed: Option<&Node>, aside: &Path) -> io::Result<bool> {
         let flaws = self.flaws(listed);
         if flaws.iter().any(|(_, flaw)| !matches!(flaw, Flaw::Stray | Flaw::Touched)) {
             return Ok(false);
         }
+        if flaws.iter().any(|(_, flaw)| *flaw == Flaw::Stray) {
+            remove_tree(aside)?;
+        }
         for (path, _) in flaws {
-            if let Some(file) = self.inner(&path).and_then(|inner| listed?.get(&inner)?.as_file()) {
-                At::whole(&path).set_mode(disk::mode(file.executable))?;
-                At::whole(&path).set_time()?;
-            } else if let Some(parent) = path.parent().filter(|parent| parent.exists()) {
-                At::whole(parent).set_mode(0o755)?;
-                remove_tree(&path)?;
-                disk::seal_dir(parent)?;
+            let inner = self.inner(&path);
+            match inner.as_ref().and_then(|inner| listed?.get(inner)) {
+                Some(Node::File(file)) => {
+                    At::whole(&path).set_mode(disk::mode(file.executable))?;
+                    At::whole(&path).set_time()?;
+                }
+                Some(Node::Dir(_)) => disk::seal_dir(&path)?,
+                Some(Node::Symlink(_)) => At::whole(&path).set_time()?,
+                None => {
+                    let Some(parent) = path.parent().filter(|parent| parent.exists()) else { continue };
+                    At::whole(parent).set_mode(0o755)?;
+                    move_aside(&path, &inner.unwrap_or_default().under(aside))?;
+                    disk::seal_dir(parent)?;
+                }
             }
         }
         Ok(true)
     }
+}
+
+/// Moves `path` to `aside`, in place of what is there. On a full disk it is removed instead.
+pub fn move_aside(path: &Path, aside: &Path) -> io::Result<()> {
+    remove_tree(aside)?;
+    if At::whole(path).stat().is_ok_and(|stat| stat.kind == Kind::Dir) {
+        // Moving a directory to another parent needs write permission on it.
+        At::whole(path).set_mode(0o755)?;
+    }
+    let moved = fs::create_dir_all(aside.parent().unwrap_or(aside)).and_then(|()| fs::rename(path, aside));
+    moved.or_else(|_| remove_tree(path))
 }
 
 /// The shortest prefix of `path` that `tree` lacks, so that a whole directory is one flaw.

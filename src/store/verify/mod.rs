@@ -3,6 +3,8 @@
 mod check;
 mod inspect;
 pub mod reindex;
+mod stat;
+pub mod taint;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -73,6 +75,7 @@ impl Store {
             let confirmed = self.flaws(&row, &InodeHashes::default(), watch)?;
             if !confirmed.is_empty() {
                 self.index.set_boot(hash, Some(UNVERIFIED))?;
+                self.add_taint(&row, &confirmed)?;
                 flaws.extend(confirmed);
                 damaged.push(hash);
             }
@@ -86,7 +89,7 @@ impl Store {
             for hash in damaged {
                 let _lock = self.lock_entry(hash)?;
                 if let Some(row) = self.index.object(hash)?
-                    && !self.mend(&row, watch)?
+                    && self.mend(&row, watch)?.is_set_aside
                 {
                     findings.set_aside.push((*hash, self.object_path(hash, &row.name)));
                 }
