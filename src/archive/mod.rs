@@ -3,6 +3,7 @@
 mod assembly;
 mod compress;
 mod copy;
+mod deb;
 mod decompress;
 pub mod digest;
 pub mod elf;
@@ -20,6 +21,7 @@ mod unpack;
 mod zip;
 
 pub use copy::copy;
+pub use deb::postinst;
 pub use decompress::Codec;
 pub use layer::apply_layer;
 pub use unpack::unpack;

@@ -7,11 +7,10 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::assembly::{Assembly, linked};
-use super::decompress::Codec;
 use super::intake::{self, Intake, Item, Kind, Member, Privileged, StoredMember};
 use super::sniff::{self, Container};
 use super::tar::{self, Ending};
-use super::{Error, Result, zip};
+use super::{Error, Result, deb, zip};
 use crate::derivation::{Format, Unpack};
 use crate::tree::{Dir, Node, Sink, TreePath, read_full};
 use crate::watch::Watch;
@@ -95,29 +94,11 @@ fn entries(
     match container {
         Container::Tar(codec) => tar::read(codec, watch.reader(input), Ending::Marked, visit),
         Container::Zip => zip::read(input, watch, visit),
-        Container::Deb => {
-            let (start, size) = deb_data(&input)?;
-            let mut input = input;
-            input.seek(std::io::SeekFrom::Start(start))?;
-            let mut head = [0; 6];
-            input.read_exact(&mut head).map_err(Error::decoding)?;
-            let data = head.chain(watch.reader(input)).take(size);
-            tar::read(Codec::of(&head), data, Ending::Marked, visit)
-        }
+        Container::Deb => match deb::read(input, "data.tar", watch, visit)? {
+            true => Ok(()),
+            false => Err(Error::Damaged("the package has no `data.tar`".into())),
+        },
     }
-}
-
-/// A deb is an `ar` archive whose `data.tar` has the files. Returns that member's offset and size.
-fn deb_data(deb: &fs_err::File) -> Result<(u64, u64)> {
-    let cache = object::ReadCache::new(deb.file());
-    let damaged = |error: object::Error| Error::Damaged(error.to_string());
-    for member in object::read::archive::ArchiveFile::parse(&cache).map_err(damaged)?.members().take(64) {
-        let member = member.map_err(damaged)?;
-        if member.name().starts_with(b"data.tar") {
-            return Ok(member.file_range());
-        }
-    }
-    Err(Error::Damaged("the package has no `data.tar`".into()))
 }
 
 fn parse(name: &[u8]) -> Result<TreePath> {

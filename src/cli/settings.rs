@@ -36,6 +36,8 @@ pub struct Settings {
     pub key: Option<PathBuf>,
     #[serde(deserialize_with = "duration")]
     pub stall_timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub retry_timeout: Option<Duration>,
     pub archives: BTreeMap<String, Vec<String>>,
     pub snapshots: BTreeMap<String, String>,
     pub slurm: slurm::Settings,
@@ -121,6 +123,7 @@ impl Settings {
             archives: self.archives.clone(),
             snapshots: self.snapshots.clone(),
             stall: self.stall_timeout,
+            retry_timeout: self.retry_timeout,
         }
     }
 
@@ -164,6 +167,7 @@ impl Settings {
         self.max_size = variable("DRV_MAX_SIZE", parse_size)?.or(self.max_size);
         self.offline = variable("DRV_OFFLINE", flag)?.unwrap_or(self.offline);
         self.stall_timeout = variable("DRV_STALL_TIMEOUT", parse_duration)?.or(self.stall_timeout);
+        self.retry_timeout = variable("DRV_RETRY_TIMEOUT", parse_duration)?.or(self.retry_timeout);
         self.key = path_variable("DRV_KEY").or(self.key.take());
         for (name, list) in
             [("DRV_MIRRORS", &mut self.mirrors), ("DRV_CACHES", &mut self.caches), ("DRV_TRUST", &mut self.trust)]

@@ -37,6 +37,7 @@ pub enum Action {
     Patch,
     /// Installs each [`Package`](super::Role::Package) on [`Base`](super::Role::Base), or on an empty root.
     Toolchain,
+    DebianSource(DebianSource),
     Build(Arc<Build>),
     Merge(Merge),
     /// Stands for a toolchain or a Debian source that `drv.lock` lacks. It has no id and cannot run.
@@ -59,6 +60,7 @@ impl Action {
             Self::Patches(_) => "patches",
             Self::Patch => "patch",
             Self::Toolchain => "toolchain",
+            Self::DebianSource(_) => "debian-source",
             Self::Build(_) => "build",
             Self::Merge(_) => "merge",
             Self::Unlocked { kind } => kind,
@@ -80,7 +82,8 @@ impl Action {
             Self::Files(_) => 1,
             Self::Patches(_) => 1,
             Self::Patch => 1,
-            Self::Toolchain => 1,
+            Self::Toolchain => 2,
+            Self::DebianSource(_) => 1,
             Self::Build(_) => 1,
             Self::Merge(_) => 1,
             Self::Unlocked { .. } => 1,
@@ -184,6 +187,21 @@ pub enum Format {
     Auto,
     /// The archive is a TheRock artifact, which is flattened.
     TheRock,
+}
+
+/// A step of `dpkg-source -x` that no other kind can express.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DebianSource {
+    /// Unpacks each [`File`](super::Role::File) into [`Base`](super::Role::Base), as the directory of that name. With
+    /// `in_top_dir`, the base still has its tarball's top directory, and they go inside it.
+    Components { names: Vec<String>, in_top_dir: bool },
+    /// Takes the `debian` directory out of [`Archive`](super::Role::Archive). That is a native package's tarball, or a
+    /// diff against the tarball [`Base`](super::Role::Base).
+    Packaging,
+    /// Collects the patches of the `debian` directory [`Patches`](super::Role::Patches).
+    QuiltSeries,
+    /// Makes a series of the compressed diff [`Archive`](super::Role::Archive).
+    DiffSeries,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ mod shape;
 mod tests;
 
 pub use action::{
-    Action, Build, Download, Format, Git, Hints, Image, Jobserver, Local, Merge, PatchFile, PoolFile, Submodules,
-    Unpack,
+    Action, Build, DebianSource, Download, Format, Git, Hints, Image, Jobserver, Local, Merge, PatchFile, PoolFile,
+    Submodules, Unpack,
 };
 pub use graph::{Graph, Step};
 pub use pin::{Pin, PinHasher};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Derivation, Format, Step, Submodules, Unpack};
+use super::{Action, DebianSource, Derivation, Format, Step, Submodules, Unpack};
 use crate::tree::Hash;
 
 pub const SYSTEM: &str = if cfg!(target_arch = "aarch64") { "aarch64-linux" } else { "x86_64-linux" };
@@ -111,6 +111,13 @@ fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
             all.list("paths", patches.iter().map(|patch| &patch.path));
         }
         Action::Patch | Action::Toolchain => {}
+        Action::DebianSource(DebianSource::Components { names, in_top_dir }) => {
+            all.list("components", names);
+            all.text("in_top_dir", in_top_dir);
+        }
+        Action::DebianSource(DebianSource::Packaging) => all.text("step", "packaging"),
+        Action::DebianSource(DebianSource::QuiltSeries) => all.text("step", "quilt-series"),
+        Action::DebianSource(DebianSource::DiffSeries) => all.text("step", "diff-series"),
         Action::Build(build) => {
             all.text("system", SYSTEM);
             all.text("script", &build.script);

@@ -2,11 +2,14 @@
 
 use std::fmt::{self, Write};
 use std::io;
+use std::time::Duration;
 
 use crate::limit::Exceeded;
 use crate::text::number;
 use crate::watch::Interrupted;
 use crate::{archive, http, store, tree};
+
+pub const NO_SUCH_FILE: &str = "no such file";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,6 +17,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error(transparent)]
     Http(http::Error),
+    /// The server answered, but asked for a later try or broke off. `retry_after` is zero unless it named a time.
+    #[error("{error}")]
+    Busy { error: http::Error, retry_after: Duration },
     #[error(transparent)]
     Mismatch(Box<Mismatch>),
     #[error("{0}: not tried, because drv is offline")]
@@ -101,6 +107,9 @@ impl Error {
                     "the file may have moved or expired; give it another URL, or a copy with `--mirror DIR`".into()
                 })
             }),
+            Self::Busy { error, .. } => error.hint().or_else(|| {
+                Some("the server is busy; try again later, or let drv wait longer with `DRV_RETRY_TIMEOUT`".into())
+            }),
             Self::Mismatch(mismatch) => Some(mismatch.hint().into()),
             Self::Offline(_) => Some("put a copy in a folder and name that with `--mirror DIR`, or go online".into()),
             Self::Miss { hint, .. } => hint.clone(),
@@ -122,6 +131,28 @@ impl Error {
         match self {
             Self::Nowhere { misses, .. } => misses.iter().any(Self::is_mismatch),
             other => matches!(other, Self::Mismatch(_)),
+        }
+    }
+
+    /// Whether every place answered that it lacks the file, or sent another.
+    pub(super) fn is_not_found(&self) -> bool {
+        match self {
+            Self::Nowhere { misses, .. } => !misses.is_empty() && misses.iter().all(Self::is_not_found),
+            Self::Http(error) => {
+                matches!(error.cause, http::Cause::Status(status) if matches!(status.as_u16(), 404 | 410))
+            }
+            Self::Miss { why, .. } => why == NO_SUCH_FILE || why.contains(" 404 "),
+            other => other.is_mismatch(),
+        }
+    }
+
+    /// Of the places that were busy, returns the one that asked for the shortest wait.
+    pub(super) fn least_busy(&self) -> Option<(&http::Error, Duration)> {
+        match self {
+            Self::Busy { error, retry_after } => Some((error, *retry_after)),
+            Self::Nowhere { misses, .. } => misses.iter().filter_map(Self::least_busy).min_by_key(|(_, wait)| *wait),
+            Self::Within { cause, .. } => cause.least_busy(),
+            _ => None,
         }
     }
 
@@ -162,9 +193,13 @@ impl Misses {
         match outcome {
             Ok(found) => return Ok(Some(found)),
             Err(Error::Nowhere { misses, .. }) => self.0.extend(misses),
-            Err(miss @ (Error::Http(_) | Error::Mismatch(_) | Error::Offline(_) | Error::Miss { .. })) => {
-                self.0.push(miss)
-            }
+            Err(
+                miss @ (Error::Http(_)
+                | Error::Busy { .. }
+                | Error::Mismatch(_)
+                | Error::Offline(_)
+                | Error::Miss { .. }),
+            ) => self.0.push(miss),
             Err(fatal) => return Err(fatal),
         }
         Ok(None)

@@ -2,15 +2,15 @@
 
 use super::mirror::Mirrors;
 use super::place::{Place, search};
-use super::{Error, Fetched, Fetcher, Result};
+use super::{Error, Fetched, Fetcher, Result, debian};
 use crate::archive;
 use crate::derivation::{Download, Pin, Unpack};
 use crate::store::Staged;
 use crate::tree::{Hash, Node};
 use crate::watch::Watch;
 
-const STALE_LOCK_HINT: &str = "the archive may have dropped this version: name a cache or a mirror that still has it, or run \
-                        `drv lock` to move to today's";
+const STALE_LOCK_HINT: &str = "the archive may have dropped this version: name a cache, or under `[archives]` in the \
+                               settings a mirror, that still has it, or run `drv lock` to move to today's";
 
 /// The path of a tree in an exported mirror. The file is a tar with no top directory.
 pub fn tree_path(tree_hash: &Hash) -> String {
@@ -27,7 +27,10 @@ impl Fetcher<'_> {
             Ok(Fetched { staged: downloaded.stage(self.store)?, url: url.cloned() })
         });
         match &download.pool {
-            Some(_) if !self.options.offline => fetched.map_err(|error| error.with_hint(STALE_LOCK_HINT)),
+            Some(file) if !self.options.offline => fetched.map_err(|error| match error.is_not_found() {
+                true => error.with_hint(STALE_LOCK_HINT),
+                false => error.with_hint(debian::mirror_hint(&file.archive)),
+            }),
             _ => fetched,
         }
     }

@@ -11,6 +11,7 @@ mod mirror;
 mod place;
 mod program;
 mod receive;
+mod retry;
 mod transfer;
 
 pub use debian::{PackageQuery, Resolved};
@@ -36,10 +37,12 @@ pub struct Options {
     pub mirrors: Vec<String>,
     /// The mirrors of each distribution's archive, such as `debian`.
     pub archives: BTreeMap<String, Vec<String>>,
-    /// The snapshot service of each archive, or `off`. The key `*` stands for all.
+    /// Replacements for the distributions' public servers, each a URL or `off`. The key `*` stands for all archives.
     pub snapshots: BTreeMap<String, String>,
     /// How long a transfer may make no progress before it fails.
     pub stall: Option<Duration>,
+    /// How long to keep trying a busy server when no other place has the file.
+    pub retry_timeout: Option<Duration>,
 }
 
 pub struct Fetched {
@@ -67,7 +70,7 @@ impl<'a> Fetcher<'a> {
 
     /// Tries the mirrors, and then upstream.
     pub fn fetch(&self, action: &Action, watch: &Watch) -> Result<Fetched> {
-        self.fetch_with(action, &self.mirrors, watch)
+        self.retry_while_busy(watch, || self.fetch_with(action, &self.mirrors, watch))
     }
 
     /// Tries upstream alone, to learn whether a changed URL still matches the pin.
@@ -98,7 +101,7 @@ impl<'a> Fetcher<'a> {
 
     /// Downloads `url` without a pin, and returns the file with its hash.
     pub fn unpinned(&self, url: &str, watch: &Watch) -> Result<(Staged, Pin)> {
-        let downloaded = self.get(&place::Place::of(url), None, watch)?;
+        let downloaded = self.retry_while_busy(watch, || self.get(&place::Place::of(url), None, watch))?;
         let pin = downloaded.pin;
         Ok((downloaded.stage(self.store)?, pin))
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-use super::error::Misses;
+use super::error::{Misses, NO_SUCH_FILE};
 use super::receive::{Downloaded, Receiver, chunks};
 use super::transfer::Expected;
 use super::{Error, Fetcher, Result, debian};
@@ -144,7 +144,7 @@ impl Fetcher<'_> {
 
     pub(super) fn copy(&self, path: &Path, pin: Option<&Pin>, watch: &Watch) -> Result<Downloaded> {
         let unreadable = |error: std::io::Error| match error.kind() {
-            ErrorKind::NotFound => Error::miss(path.display(), "no such file"),
+            ErrorKind::NotFound => Error::miss(path.display(), NO_SUCH_FILE),
             _ => Error::miss(path.display(), error),
         };
         // Check the type first, because opening a FIFO would block.

@@ -1,5 +1,6 @@
 //! Runs external programs such as `git` so that they never prompt, stop when drv does, and use drv's proxy.
 
+use std::ffi::OsStr;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -24,7 +25,7 @@ const STDERR_GRACE: Duration = Duration::from_secs(2);
 
 pub const STALLED: &str = "stalled for";
 
-pub fn command(program: &str) -> Command {
+pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env("LC_ALL", "C").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     pass_proxy_to(&mut command);

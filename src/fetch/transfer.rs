@@ -1,6 +1,7 @@
 //! One file over HTTP, resumed where the connection broke, in this run or an earlier one.
 
 use std::path::Path;
+use std::time::Duration;
 
 use fs_err as fs;
 
@@ -58,7 +59,8 @@ impl Fetcher<'_> {
                 Ok(downloaded.with_scratch(scratch))
             }
             Err(error) => {
-                let can_resume = matches!(error, Error::Http(_) | Error::Miss { .. } | Error::Interrupted(_));
+                let can_resume =
+                    matches!(error, Error::Http(_) | Error::Busy { .. } | Error::Miss { .. } | Error::Interrupted(_));
                 if !(can_resume && pin.is_some() && path.metadata().is_ok_and(|part| part.len() > 0)) {
                     dir.clear()?;
                 }
@@ -101,7 +103,9 @@ impl Transfer<'_> {
                 // A server may send less than the requested range any number of times. That is not a failure.
                 Ok(()) if self.resumed && receiver.size() > start => continue,
                 Ok(()) => self.miss("the server sends only part of the file"),
-                Err(Error::Http(error)) if error.cause.is_transient() => error.into(),
+                Err(Error::Http(error)) if error.cause.is_transient() => {
+                    Error::Busy { error, retry_after: Duration::ZERO }
+                }
                 Err(error) => return Err(error),
             };
             if receiver.size() >= furthest + PROGRESS_STEP {
@@ -151,7 +155,13 @@ impl Transfer<'_> {
                 _ => answered = Some(response),
             }
         }
-        let response = answered.map_or_else(|| (self.send)(whole), Ok)?.success()?;
+        let response = answered.map_or_else(|| (self.send)(whole), Ok)?;
+        let is_transient = response.is_transient();
+        let retry_after = response.retry_after().unwrap_or_default();
+        let response = match response.success() {
+            Err(error) if is_transient => return Err(Error::Busy { error, retry_after }),
+            other => other?,
+        };
         if response.status() == 206 && !starts_at(&response, 0) {
             return Err(self.miss("the server sends a part of the file that was not asked for"));
         }

@@ -93,11 +93,11 @@ impl Response {
         self.timer.wait(self.reply.chunk(), &self.watch).map_err(|cause| Error::new(&self.requested_url, cause))
     }
 
-    pub(super) fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         Cause::Status(self.reply.status()).is_transient()
     }
 
-    pub(super) fn retry_after(&self) -> Option<Duration> {
+    pub fn retry_after(&self) -> Option<Duration> {
         let seconds = self.header("retry-after")?.parse().map(Duration::from_secs).ok();
         // A date is compared with the server's own clock, if the reply has a `Date`.
         let now = self.date("date").unwrap_or_else(SystemTime::now);

@@ -1,8 +1,9 @@
 //! Derivations as they are declared, with names for inputs, and the order that those names imply.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 
+use super::declare::toolchain::Extension;
 use super::error::listed;
 use super::lock::{Part, Query};
 use super::place::Place;
@@ -72,6 +73,8 @@ impl Declaration {
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub declarations: Vec<Declaration>,
+    /// The toolchains whose `extends` is still to be resolved, by their positions in `declarations`.
+    pub extensions: BTreeMap<usize, Extension>,
     names: HashMap<String, usize>,
     /// An alias is used only if no declaration has that name.
     aliases: HashMap<String, usize>,

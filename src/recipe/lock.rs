@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, de};
 
 use super::place::Place;
-use super::syntax::document::Document;
+use super::syntax::document::{Document, Text};
 use super::{Error, Result};
-use crate::derivation::{Action, Download, Pin, PoolFile};
+use crate::derivation::{Action, Download, Pin, PoolFile, Unpack};
 use crate::fetch::Resolved;
 use crate::file;
 use crate::tree::TreePath;
@@ -29,15 +29,28 @@ pub struct Query {
     pub source: Option<String>,
     #[serde(default)]
     pub packages: BTreeSet<String>,
+    /// Binary packages that are wanted without their dependencies.
+    #[serde(default)]
+    pub debs: BTreeSet<String>,
 }
 
-/// Which of an entry's files a derivation is made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a derivation makes of an entry's files.
+#[derive(Clone, Debug)]
 pub enum Part {
+    /// A toolchain of all the packages.
     Packages,
-    Upstream,
-    /// A source package's `debian` directory.
+    /// The files of all the packages, each unpacked in this way.
+    Debs(Unpack),
+    /// A source package's main tarball.
+    MainArchive,
+    /// The main tarball, unpacked, with the listed components or else with all.
+    Tree { unpack: Unpack, components: Option<Vec<Text>> },
+    /// The file that holds a source package's `debian` directory.
+    PackagingArchive,
+    /// The `debian` directory.
     Packaging,
+    /// Debian's patches, with a `series` that lists them.
+    Series,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -58,7 +71,7 @@ pub struct Locked {
     pub name: String,
     pub version: String,
     archive: String,
-    path: String,
+    pub path: String,
     size: u64,
     pub pin: Pin,
 }
@@ -95,16 +108,6 @@ impl LockEntry {
         Action::Fetch {
             pin: file.pin,
             download: Download { urls: Vec::new(), file_name, size: Some(file.size), pool: Some(pool) },
-        }
-    }
-
-    /// Finds a source package's tarball by the naming rules of dpkg-source(1). A native package has only one.
-    pub fn tarball(&self, part: Part) -> Option<&Locked> {
-        let tarballs = || self.files.iter().filter(|file| file.path.contains(".tar.") && !file.path.ends_with(".asc"));
-        let named = |mark| tarballs().find(|file| file.file_name().contains(mark));
-        match part {
-            Part::Packaging => named(".debian.tar."),
-            _ => named(".orig.tar.").or_else(|| tarballs().find(|file| !file.file_name().contains(".debian.tar."))),
         }
     }
 }
@@ -180,7 +183,7 @@ impl fmt::Display for Lock {
         writeln!(f, "version = {VERSION}")?;
         for (name, LockEntry { query, snapshot, files }) in &self.entries {
             writeln!(f, "\n[locked.{}]", toml_edit::Key::new(name))?;
-            let Query { suite, at, image, source, packages } = query;
+            let Query { suite, at, image, source, packages, debs } = query;
             for (key, value) in
                 [("suite", Some(suite)), ("at", at.as_ref()), ("image", image.as_ref()), ("source", source.as_ref())]
             {
@@ -188,8 +191,10 @@ impl fmt::Display for Lock {
                     writeln!(f, "query.{key} = {}", quoted(value))?;
                 }
             }
-            if !packages.is_empty() {
-                writeln!(f, "query.packages = {}", toml_edit::Array::from_iter(packages))?;
+            for (key, names) in [("packages", packages), ("debs", debs)] {
+                if !names.is_empty() {
+                    writeln!(f, "query.{key} = {}", toml_edit::Array::from_iter(names))?;
+                }
             }
             writeln!(f, "snapshot = {}\nfiles = [", quoted(snapshot))?;
             for Locked { name, version, archive, path, size, pin } in files {

@@ -1,14 +1,15 @@
 //! Lowers declarations to a graph. Local files are scanned, and lock entries become downloads.
 
+mod locked;
+
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::catalog::{Declaration, Head, Work};
-use super::lock::{LockEntry, Part};
 use super::place::{Place, built_in_files};
 use super::{Error, Recipes, Result};
-use crate::derivation::{About, Action, Derivation, Graph, Input, Local, Pin, Role, Step};
+use crate::derivation::{Action, Derivation, Graph, Input, Local, Pin, Step};
 use crate::store::Store;
 use crate::tree::{Dir, File, Node, TreePath};
 use crate::watch::Watch;
@@ -53,38 +54,14 @@ impl Lowering<'_> {
         let action = match work {
             Work::Known(action) => Action::clone(action),
             Work::Files(place) => Action::Local(self.scan(head, place)?),
-            Work::Locked { entry, query, part } => match (self.recipes.entry(entry, query), part) {
-                (None, Part::Packages) => Action::Unlocked { kind: "toolchain" },
-                (None, _) => Action::Unlocked { kind: "fetch" },
-                (Some(entry), Part::Packages) => {
-                    inputs.extend(self.packages(head, entry));
-                    Action::Toolchain
-                }
-                (Some(entry), &part) => {
-                    let file = entry.tarball(part).ok_or_else(|| no_tarball(head, part))?;
-                    about.version.get_or_insert_with(|| file.version.clone());
-                    entry.fetch(file)
-                }
+            Work::Locked { entry, query, part } => match self.recipes.entry(entry, query) {
+                Some(entry) => self.locked(head, entry, part, &mut inputs, &mut about)?,
+                None => locked::unlocked(part),
             },
         };
         let name = head.name.clone();
         let origin = head.at.to_string();
         Ok(self.graph.add(Derivation { name, action, inputs, origin, about, internal: head.internal }))
-    }
-
-    fn packages(&mut self, toolchain: &Head, entry: &LockEntry) -> Vec<Input> {
-        let packages = entry.files.iter().enumerate().map(|(position, file)| {
-            let step = *self.packages.entry(file.pin).or_insert_with(|| {
-                self.graph.add(Derivation {
-                    origin: toolchain.at.to_string(),
-                    about: About { version: Some(file.version.clone()), ..About::default() },
-                    internal: true,
-                    ..Derivation::new(file.file_name(), entry.fetch(file), Vec::new())
-                })
-            });
-            Input { role: Role::Package(position), step }
-        });
-        packages.collect()
     }
 
     fn scan(&self, head: &Head, place: &Place) -> Result<Local> {
@@ -105,11 +82,6 @@ impl Lowering<'_> {
             }
         }
     }
-}
-
-fn no_tarball(head: &Head, part: Part) -> Error {
-    let wanted = if part == Part::Packaging { "`.debian.tar`, which holds Debian's patches" } else { "tarball" };
-    head.at.error(format!("the source package of `{}` has no {wanted}", head.name))
 }
 
 /// Returns a local input whose bytes are in memory. `path` is used only in messages.

@@ -15,6 +15,7 @@ mod lower;
 mod manifest;
 mod place;
 mod read;
+mod source_package;
 mod syntax;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -152,7 +153,7 @@ impl Recipes {
             };
             let locked = self.entry(entry, query).is_some();
             let imported = locked && self.lock.get(entry, query).is_none() && self.place != Place::built_in();
-            let image = inputs.first().map(|(_, image)| image.text.clone());
+            let image = inputs.iter().find(|(role, _)| *role == Role::Base).map(|(_, image)| image.text.clone());
             (!(imported && names.is_empty()) && seen.insert(entry)).then(|| Lockable {
                 entry: entry.clone(),
                 step: head.name.clone(),
@@ -196,6 +197,7 @@ impl Recipes {
         let (name, query, origin) = self.query(name)?;
         let resolved = match &query.source {
             Some(package) => fetcher.resolve_source(package, &query.suite, watch),
+            None if !query.debs.is_empty() => fetcher.resolve_debs(&query.debs, &query.suite, watch),
             None => {
                 let suite = query.suite.clone();
                 let snapshot = query.at.clone();

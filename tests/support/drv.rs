@@ -25,6 +25,7 @@ impl Drv {
         command.args(arguments).current_dir(space.dir()).stdin(Stdio::null()).env_clear();
         command.envs(INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.env("HOME", space.path("home")).env("DRV_STORE", space.store()).env("DRV_SNAPSHOTS", "off");
+        command.env("DRV_RETRY_TIMEOUT", "1s");
         if let Some(user) = space.user {
             command.uid(user).gid(user);
         }

@@ -31,7 +31,7 @@ impl Image<'_> {
     }
 }
 
-/// Makes `apt` see the image's packages as installed, and gives those of its sources that a lock can name.
+/// Makes `apt` see the image's packages as installed. Returns those of the image's sources that a lock can name.
 pub fn adopt(apt: &PrivateApt, (root, contents): (&Dir, &dyn tree::Source), watch: &Watch) -> Result<Vec<Source>> {
     let image = Image(root, contents);
     let status = image.read("/var/lib/dpkg/status")?.ok_or_else(|| {
@@ -50,7 +50,7 @@ pub fn adopt(apt: &PrivateApt, (root, contents): (&Dir, &dyn tree::Source), watc
     }
 
     let (own, foreign): (Vec<_>, Vec<_>) =
-        sources::read(apt.command("apt-get"), watch)?.into_iter().partition(|source| source.archive.is_some());
+        sources::read(|| apt.command("apt-get"), watch)?.into_iter().partition(|source| source.archive.is_some());
     for url in foreign.iter().map(|source| redact(&source.url)).collect::<BTreeSet<_>>() {
         watch.warn(format!("the image's source {url} is neither Debian's nor Ubuntu's, and so is not used"));
     }

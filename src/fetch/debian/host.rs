@@ -16,15 +16,26 @@ use crate::watch::Watch;
 const HELPER: &str = "/usr/lib/apt/apt-helper";
 const KEYRINGS: [&str; 2] = ["debian-archive-keyring.gpg", "ubuntu-archive-keyring.gpg"];
 
-/// The distributions' keyrings, where their packages put them.
+/// Returns the paths at which the distributions' packages put their keyrings.
 pub fn keyring_paths() -> impl Iterator<Item = String> {
     KEYRINGS.iter().map(|name| format!("/usr/share/keyrings/{name}"))
 }
 
 pub struct Settings {
-    /// In apt's syntax: proxies, certificates and passwords, but no hooks and nothing that lets an unsigned index pass.
+    /// The proxies, certificates and passwords, in apt's syntax. Hooks, and options that accept an unsigned index, are
+    /// left out.
     pub transport: String,
     pub keyrings: Vec<PathBuf>,
+}
+
+pub fn has_apt() -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin".into());
+    std::env::split_paths(&path).any(|dir| dir.join("apt-get").is_file())
+}
+
+/// Returns the keyrings in `~/.config/drv/keyrings`, which are trusted on any host.
+pub fn user_keyrings() -> Vec<PathBuf> {
+    xdg::BaseDirectories::with_prefix("drv").list_config_files("keyrings")
 }
 
 pub fn settings(watch: &Watch) -> Result<Settings> {
@@ -50,20 +61,20 @@ pub fn settings(watch: &Watch) -> Result<Settings> {
     Ok(Settings { transport: kept.flat_map(|line| [line, "\n"]).collect(), keyrings })
 }
 
-/// Whether apt's failure is the mirror's, and not one file's.
+/// Whether apt could not reach the mirror at all.
 pub fn got_no_answer(error: &Error) -> bool {
     let words = ["Could not connect to", "Unable to connect to", "Could not resolve", "Temporary failure resolving"];
     matches!(error, Error::Miss { why, .. } if words.iter().any(|words| why.contains(words)))
 }
 
 impl Fetcher<'_> {
-    /// `None` on a host with no apt, or with another distribution's sources.
+    /// Returns the host's mirror of `archive`. There is none without apt, or with another distribution's sources.
     pub(super) fn host_mirror(&self, archive: &str, watch: &Watch) -> Option<&str> {
-        let read = || sources::read(program::command("apt-get"), watch).unwrap_or_default();
+        let read = || sources::read(|| program::command("apt-get"), watch).unwrap_or_default();
         sources::mirror(self.apt.host.get_or_init(read), archive)
     }
 
-    /// One of apt's programs, as patient and as trusting as drv's own client.
+    /// Prepares one of the host's apt programs, with the time-out and the certificates of drv's own client.
     pub(super) fn apt_command(&self, program: &str) -> Command {
         let mut command = program::command(program);
         // Root's downloads would go through the user `_apt`, who may not write in the store.

@@ -1,4 +1,4 @@
-//! From package names to the files of a lock, with the hashes that the signed indexes give.
+//! Resolves package names to the files of a lock, with the hashes that the signed indexes give.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -6,8 +6,9 @@ use std::fmt::Write;
 use percent_encoding::percent_decode_str;
 
 use super::apt::PrivateApt;
-use super::base;
 use super::sources::archive_of;
+use super::update::{IndexKind, KEY_HINT, Suite};
+use super::{TIME_FORMAT, base, mirror_hint};
 use crate::fetch::place::search;
 use crate::fetch::{Error, Fetcher, Result, program};
 use crate::http::redact;
@@ -15,16 +16,16 @@ use crate::tree::{Dir, Source};
 use crate::watch::Watch;
 
 pub struct PackageQuery<'a> {
-    /// Not used if `base` has sources of its own.
+    /// The suite is ignored if `base` has sources of its own.
     pub suite: String,
     pub packages: Vec<String>,
     pub snapshot: Option<String>,
-    /// The image that they go on top of.
+    /// The image that the packages go on top of.
     pub base: Option<(&'a Dir, &'a dyn Source)>,
 }
 
 pub struct Resolved {
-    /// A time at which the archive had all the files.
+    /// The time that was asked for, or else the date of the index that lists the files.
     pub snapshot: String,
     pub files: Vec<ResolvedFile>,
 }
@@ -52,23 +53,38 @@ fn main_of(suite: &str) -> BTreeSet<Index> {
 impl Fetcher<'_> {
     pub fn resolve_packages(&self, query: &PackageQuery, watch: &Watch) -> Result<Resolved> {
         let mut apt = PrivateApt::new(self, watch)?;
-        let own = query.base.map(|image| base::adopt(&apt, image, watch)).transpose()?.unwrap_or_default();
-        let own: BTreeSet<_> = own.into_iter().filter_map(|it| Some((it.archive?, it.suite, it.component))).collect();
-        let indexes = if own.is_empty() { main_of(&query.suite) } else { own };
-        let (snapshot, bases) = self.read_indexes(&mut apt, "deb", &indexes, query.snapshot.as_deref(), watch)?;
+        let mut indexes = BTreeSet::new();
+        if let Some(image) = query.base {
+            let sources = base::adopt(&apt, image, watch)?;
+            indexes.extend(sources.into_iter().filter_map(|it| Some((it.archive?, it.suite, it.component))));
+        }
+        if indexes.is_empty() {
+            indexes = main_of(&query.suite);
+        }
+        let (snapshot, bases) =
+            self.read_indexes(&mut apt, IndexKind::Packages, &indexes, query.snapshot.as_deref(), watch)?;
 
-        // A lock can add to an image and replace in it, but not remove.
+        // A lock can add packages to an image and replace them, but it cannot remove any.
         let arguments = ["install", "--no-remove", "--"].into_iter().chain(query.packages.iter().map(String::as_str));
+        Ok(Resolved { snapshot, files: choose(&apt, arguments, &indexes, &bases, watch)? })
+    }
+
+    /// Resolves binary packages without their dependencies.
+    pub fn resolve_debs(&self, packages: &BTreeSet<String>, suite: &str, watch: &Watch) -> Result<Resolved> {
+        let mut apt = PrivateApt::new(self, watch)?;
+        let indexes = main_of(suite);
+        let (snapshot, bases) = self.read_indexes(&mut apt, IndexKind::Packages, &indexes, None, watch)?;
+        let arguments = ["download", "--"].into_iter().chain(packages.iter().map(String::as_str));
         Ok(Resolved { snapshot, files: choose(&apt, arguments, &indexes, &bases, watch)? })
     }
 
     pub fn resolve_source(&self, package: &str, suite: &str, watch: &Watch) -> Result<Resolved> {
         let mut apt = PrivateApt::new(self, watch)?;
         let indexes = main_of(suite);
-        let (snapshot, bases) = self.read_indexes(&mut apt, "deb-src", &indexes, None, watch)?;
+        let (snapshot, bases) = self.read_indexes(&mut apt, IndexKind::Sources, &indexes, None, watch)?;
         let mut files = choose(&apt, ["source", "--only-source", "--", package], &indexes, &bases, watch)?;
 
-        // No file's name has the version's epoch.
+        // The file names lack the version's epoch, so the version is read from the index.
         let name = package.split('=').next().unwrap_or(package);
         let shown =
             program::run(apt.command("apt-cache").args(["showsrc", "--only-source", "--", name]), suite, watch)?;
@@ -83,11 +99,22 @@ impl Fetcher<'_> {
         Ok(Resolved { snapshot, files })
     }
 
-    /// From the snapshot archive if a time is asked for. Else from each mirror in turn, and last from today's snapshot.
+    /// Lists the URLs that may have an archive's current indexes.
+    fn index_mirrors(&self, archive: &str, watch: &Watch) -> Vec<String> {
+        let mut mirrors: Vec<_> = match self.options.archives.get(archive) {
+            Some(mirrors) => mirrors.iter().map(|mirror| as_url(mirror)).collect(),
+            None => self.host_mirror(archive, watch).map(String::from).into_iter().collect(),
+        };
+        mirrors.extend(self.public_mirrors(archive).map(as_url));
+        mirrors
+    }
+
+    /// Reads the indexes from the snapshot archive if a time is asked for. Otherwise it tries each mirror in turn, and
+    /// today's snapshot last. Returns the time for the lock, and where each archive was read.
     fn read_indexes(
         &self,
         apt: &mut PrivateApt,
-        kind: &str,
+        kind: IndexKind,
         indexes: &BTreeSet<Index>,
         asked: Option<&str>,
         watch: &Watch,
@@ -97,49 +124,72 @@ impl Fetcher<'_> {
         if let (Some(time), None) = (asked, dated) {
             watch.warn(format!("the snapshot archive is off, so the packages are today's and not those of {time}"));
         }
-        let time = dated.map_or_else(|| jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string(), String::from);
+        let time = dated.map_or_else(|| jiff::Timestamp::now().strftime(TIME_FORMAT).to_string(), String::from);
         let mut choices = Vec::new();
         for archive in archives {
-            let mut urls = match (dated, self.options.archives.get(archive)) {
-                (Some(_), _) => Vec::new(),
-                (None, Some(mirrors)) => mirrors.iter().map(|mirror| as_url(mirror)).collect(),
-                (None, None) => Vec::from_iter(self.host_mirror(archive, watch).map(String::from)),
-            };
+            let mut urls = if dated.is_some() { Vec::new() } else { self.index_mirrors(archive, watch) };
             urls.extend(self.snapshot(archive, &time).as_deref().map(as_url));
             if urls.is_empty() {
-                let hint = format!("name one under `[archives]` in the settings, or as `DRV_ARCHIVES={archive}=URL`");
-                return Err(Error::refused(format!("no mirror of the `{archive}` archive is known"), hint));
+                return Err(Error::refused(
+                    format!("no mirror of the `{archive}` archive is known"),
+                    mirror_hint(archive),
+                ));
             }
             choices.push((archive, urls));
         }
 
         let rounds = choices.iter().map(|(_, urls)| urls.len()).max().unwrap_or(0);
-        let bases = search(0..rounds, watch, |round| {
+        let mut try_round = |round: usize| {
             let pick = |(archive, urls): &(_, Vec<String>)| (*archive, urls[round.min(urls.len() - 1)].clone());
             let bases: Vec<Base> = choices.iter().map(pick).collect();
             let place = bases.iter().map(|(_, url)| redact(url)).collect::<Vec<_>>().join(" and ");
             if self.options.offline && !bases.iter().all(|(_, url)| url.starts_with("file:")) {
-                return Err(Error::miss(place, "not tried, because drv is offline").with_hint("run `drv lock` online"));
+                return Err(Error::miss(place, "not tried, because drv is offline"));
             }
-            let mut list = String::new();
-            for (archive, url) in &bases {
-                for (_, suite, component) in indexes.iter().filter(|(own, ..)| own == archive) {
-                    _ = writeln!(list, "{kind} {url} {suite} {component}");
-                }
-            }
-            apt.update(&list, dated.is_some(), &place, watch).map(|()| bases)
+            let suites = suites_at(&bases, indexes);
+            apt.update(&suites, kind, dated.is_some(), &place, watch)?;
+            Ok(suites.iter().map(|suite| (suite.archive, apt.url_of(suite))).collect())
+        };
+        let bases = self.retry_while_busy(watch, || search(0..rounds, watch, &mut try_round));
+        let bases = bases.map_err(|error| match error.hint().as_deref() {
+            Some(KEY_HINT) => error,
+            _ if self.options.offline => error.with_hint("run `drv lock` online"),
+            _ => error.with_hint("check the suite's name, or name another mirror under `[archives]`"),
         })?;
-        Ok((time, bases))
+        // A mirror may be behind, so the present time could name a snapshot that no longer has these versions.
+        match (dated, apt.index_date()) {
+            (None, Some(date)) => Ok((date.strftime(TIME_FORMAT).to_string(), bases)),
+            _ => Ok((time, bases)),
+        }
     }
 }
 
-/// One word for `sources.list`, from a URL or a folder.
+/// Groups the indexes by suite, with the URL that `bases` gives for each archive.
+fn suites_at(bases: &[Base], indexes: &BTreeSet<Index>) -> Vec<Suite> {
+    let mut suites = Vec::<Suite>::new();
+    for &(archive, ref url) in bases {
+        for (_, name, component) in indexes.iter().filter(|index| index.0 == archive) {
+            match suites.last_mut() {
+                Some(last) if last.archive == archive && last.name == *name => last.components.push(component.clone()),
+                _ => suites.push(Suite {
+                    archive,
+                    url: url.clone(),
+                    name: name.clone(),
+                    components: vec![component.clone()],
+                }),
+            }
+        }
+    }
+    suites
+}
+
+/// Turns a URL or a folder into one word for `sources.list`.
 fn as_url(mirror: &str) -> String {
     let folder = || url::Url::from_file_path(std::path::absolute(mirror).ok()?).ok();
     url::Url::parse(mirror).ok().or_else(folder).map_or_else(|| mirror.into(), String::from)
 }
 
-/// The files that `apt-get` would download.
+/// Returns the files that `apt-get` would download.
 fn choose<'a>(
     apt: &PrivateApt,
     arguments: impl IntoIterator<Item = &'a str>,
@@ -157,7 +207,9 @@ fn choose<'a>(
     if let Err(mut error) = program::stream(&mut apt_get, &place, std::time::Duration::MAX, watch, read) {
         if let Error::Miss { why, .. } = &mut error {
             let details = printed.lines().skip_while(|line| !line.starts_with("The following packages"));
-            details.take(20).for_each(|line| _ = write!(why, "\n  {line}"));
+            for line in details.take(20) {
+                _ = write!(why, "\n  {line}");
+            }
         }
         return Err(
             error.with_hint("check each package's name and the suite; a source goes by its source package's name")
@@ -168,10 +220,10 @@ fn choose<'a>(
     rows.map(|row| parse_row(row, bases).ok_or_else(|| unusable(row))).collect()
 }
 
-/// `'URL' NAME_VERSION_ARCHITECTURE.deb SIZE SHA256:HEX`
+/// Parses `'URL' NAME_VERSION_ARCHITECTURE.deb SIZE SHA256:HEX`.
 fn parse_row(row: &str, bases: &[Base]) -> Option<ResolvedFile> {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    // apt respells a URL: it may drop a password, change an escape, or write `file:/` for `file:///`.
+    // apt rewrites URLs. It may drop a password, change an escape, or write `file:/` for `file:///`.
     let plain = |url: &str| {
         let url = percent_decode_str(&redact(url)).decode_utf8_lossy().into_owned();
         url.split_once(':').map(|(_, rest)| rest.trim_matches('/').to_owned())

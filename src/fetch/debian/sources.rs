@@ -10,40 +10,40 @@ pub const DEBIAN: &str = "debian";
 pub const DEBIAN_SECURITY: &str = "debian-security";
 pub const UBUNTU: &str = "ubuntu";
 
-const DEBIAN_SUITES: [&str; 12] = [
-    "buster",
-    "bullseye",
-    "bookworm",
-    "trixie",
-    "forky",
-    "duke",
-    "sid",
-    "oldoldstable",
-    "oldstable",
-    "stable",
-    "testing",
-    "unstable",
-];
+const CODENAMES: [&str; 7] = ["buster", "bullseye", "bookworm", "trixie", "forky", "duke", "sid"];
+const ALIASES: [&str; 5] = ["oldoldstable", "oldstable", "stable", "testing", "unstable"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Source {
-    /// `None` for a third party's.
+    /// This is `None` for a third party's source.
     pub archive: Option<&'static str>,
     pub url: String,
     pub suite: String,
     pub component: String,
 }
 
-/// Lets `apt_get` read its own sources, in either of their syntaxes.
-pub fn read(mut apt_get: Command, watch: &Watch) -> Result<Vec<Source>> {
-    apt_get.args(["indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE) $(COMPONENT)"]);
-    Ok(parse(&String::from_utf8_lossy(&program::run(&mut apt_get, "apt's sources", watch)?)))
+/// Has apt read its own sources, in either of their syntaxes.
+pub fn read(apt_get: impl Fn() -> Command, watch: &Watch) -> Result<Vec<Source>> {
+    let targets = |arguments: &[&str]| -> Result<String> {
+        let output = program::run(apt_get().arg("indextargets").args(arguments), "apt's sources", watch)?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    };
+    let rows = targets(&["--no-release-info", "--format", "$(REPO_URI) $(RELEASE) $(COMPONENT)"])?;
+    let sources = parse(&rows, &[]);
+    let is_in_doubt = |source: &Source| source.archive.is_none() && ALIASES.contains(&source.suite.as_str());
+    if mirror(&sources, DEBIAN).is_some() || !sources.iter().any(is_in_doubt) {
+        return Ok(sources);
+    }
+    // The indexes that apt has downloaded name their origin. Reading them is slow, so this is the last resort.
+    let origins = targets(&["--format", "$(REPO_URI) $(ORIGIN)"]).unwrap_or_default();
+    Ok(parse(&rows, &origins.lines().filter_map(|line| line.strip_suffix(" Debian")).collect::<Vec<_>>()))
 }
 
-fn parse(text: &str) -> Vec<Source> {
+/// `debian_urls` are known to be mirrors of Debian.
+fn parse(text: &str, debian_urls: &[&str]) -> Vec<Source> {
     let rows: BTreeSet<[&str; 3]> =
         text.lines().filter_map(|line| line.split_whitespace().collect::<Vec<_>>().try_into().ok()).collect();
-    // A vendor names its suite after the distribution's too, but has no `-updates` and no `universe`.
+    // A vendor may name its suite after Ubuntu's too, but it has no `-updates` and no `universe`.
     let ubuntu: BTreeSet<_> = (rows.iter())
         .filter(|[_, suite, component]| {
             let pocket = suite.ends_with("-updates") || suite.ends_with("-security");
@@ -51,9 +51,21 @@ fn parse(text: &str) -> Vec<Source> {
         })
         .map(|[url, ..]| *url)
         .collect();
+    // Many vendors call their suite `stable`, so such a name needs more evidence.
+    let is_debian = |url: &str| {
+        let is_debians_host = |url: url::Url| url.domain().is_some_and(|host| host.ends_with(".debian.org"));
+        let shows_debian = |[other, suite, component]: &[&str; 3]| {
+            *other == url
+                && debian_archive(suite).is_some()
+                && (suite.contains('-') || component.starts_with("non-free"))
+        };
+        debian_urls.contains(&url) || url.parse().is_ok_and(is_debians_host) || rows.iter().any(shows_debian)
+    };
     let sources = rows.iter().map(|&[url, suite, component]| {
-        let own = matches!(component, "main" | "contrib" | "non-free" | "non-free-firmware");
-        let archive = debian_archive(suite).filter(|_| own).or(ubuntu.contains(url).then_some(UBUNTU));
+        let is_debian_component = matches!(component, "main" | "contrib" | "non-free" | "non-free-firmware");
+        let debian =
+            debian_archive(suite).filter(|_| is_debian_component && (!ALIASES.contains(&suite) || is_debian(url)));
+        let archive = debian.or(ubuntu.contains(url).then_some(UBUNTU));
         Source { archive, url: url.into(), suite: suite.into(), component: component.into() }
     });
     sources.collect()
@@ -66,15 +78,16 @@ fn debian_archive(suite: &str) -> Option<&'static str> {
         "security" => DEBIAN_SECURITY,
         _ => return None,
     };
-    DEBIAN_SUITES.contains(&release).then_some(archive)
+    (CODENAMES.contains(&release) || ALIASES.contains(&release)).then_some(archive)
 }
 
-/// The archive that has this suite, as a recipe names it.
+/// Returns the archive that has a recipe's `suite`.
 pub fn archive_of(suite: &str) -> &'static str {
     debian_archive(suite).unwrap_or(DEBIAN)
 }
 
-/// The likeliest mirror of `archive`: a vendor's `bookworm main` seldom lies in a folder of that name, or has updates.
+/// Returns the likeliest mirror of `archive`. A vendor's `bookworm main` seldom has updates, or lies in a folder that is
+/// named after the archive.
 pub fn mirror<'a>(sources: &'a [Source], archive: &str) -> Option<&'a str> {
     let mirrors = sources.iter().filter(|source| source.archive == Some(archive));
     let has_updates = |url: &str| sources.iter().any(|source| source.url == url && source.suite.ends_with("-updates"));
@@ -93,7 +106,7 @@ mod tests {
 
     #[test]
     fn a_distribution_is_told_from_its_vendors() {
-        let sources = parse(MIXED);
+        let sources = parse(MIXED, &[]);
         assert_eq!(mirror(&sources, DEBIAN), Some("http://m.invalid/debian/"));
         assert_eq!(mirror(&sources, DEBIAN_SECURITY), Some("http://m.invalid/safe/"));
         assert_eq!(mirror(&sources, UBUNTU), Some("http://u.invalid/ubuntu/"));
@@ -101,9 +114,23 @@ mod tests {
     }
 
     #[test]
+    fn stable_is_debians_only_with_more_evidence() {
+        let vendor = "http://v.invalid/debian/ stable main\n";
+        assert_eq!(mirror(&parse(vendor, &[]), DEBIAN), None);
+        assert!(mirror(&parse(vendor, &["http://v.invalid/debian/"]), DEBIAN).is_some());
+        for (url, rest) in [
+            ("http://m.invalid/", "stable-updates main"),
+            ("http://m.invalid/", "testing non-free-firmware"),
+            ("http://ftp.de.debian.org/debian/", "unstable main"),
+        ] {
+            assert_eq!(mirror(&parse(&format!("{vendor}{url} {rest}"), &[]), DEBIAN), Some(url));
+        }
+    }
+
+    #[test]
     fn mutated_sources_never_give_a_field_that_could_add_another() {
         crate::fuzz::rounds(500, |rng| {
-            for source in parse(&String::from_utf8_lossy(&rng.mutate(MIXED.as_bytes()))) {
+            for source in parse(&String::from_utf8_lossy(&rng.mutate(MIXED.as_bytes())), &[]) {
                 assert!(![source.url, source.suite, source.component].concat().contains(char::is_whitespace));
             }
         });

@@ -29,7 +29,7 @@ impl Checkout<'_> {
     pub fn add(&mut self, repository: &Repository, entries: &[TreeRow]) -> Result<()> {
         self.watch.say("");
         self.watch.begin(0, entries.iter().map(|entry| entry.size).sum());
-        let cores = thread::available_parallelism().map_or(1, usize::from).min(8);
+        let cores = crate::limit::threads_per_task();
         let batches = entries.chunks(entries.len().div_ceil(cores).max(MIN_BLOBS_PER_THREAD));
         let this = &*self;
         let read: Result<Vec<_>> = thread::scope(|scope| {

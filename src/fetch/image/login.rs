@@ -101,7 +101,7 @@ fn ask_helper(helper: &str, host: &str, watch: &Watch) -> Result<Option<Login>> 
     let (question, mut writer) = io::pipe()?;
     writer.write_all(if host == DOCKER_HUB { DOCKER_HUB_KEY } else { host }.as_bytes())?;
     drop(writer);
-    let mut command = program::command(&format!("docker-credential-{helper}"));
+    let mut command = program::command(format!("docker-credential-{helper}"));
     match program::run(command.arg("get").stdin(question), "Docker's credential helper", watch) {
         Ok(answer) => Ok(serde_json::from_slice::<Saved>(&answer).ok().and_then(|saved| saved.login())),
         // A helper also fails when it has no login for the host. Only the error for a missing helper has a hint.

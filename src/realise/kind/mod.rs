@@ -1,5 +1,6 @@
 //! Running a derivation, whatever its kind.
 
+mod debian_source;
 mod merge;
 mod patch;
 mod pick;
@@ -34,6 +35,7 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
         Action::Files(paths) => pick::files(store, job, paths, watch)?,
         Action::Patches(files) => patch::gather(store, job, files, watch)?,
         Action::Patch => patch::apply(store, job, watch)?,
+        Action::DebianSource(step) => debian_source::make(store, job, step, watch)?,
         Action::Toolchain => toolchain::install(store, job, watch)?,
         Action::Merge(merge) => merge::merge(store, job, merge, watch)?,
         Action::Unlocked { .. } => return Err(Error::Missing(vec![format!("\n  `{}`", job.name)])),

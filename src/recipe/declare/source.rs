@@ -1,6 +1,6 @@
 //! `[fetch]` and `[source]`: a download, and the steps from it to a patched tree.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::scope::{ABOUT, Reference, Scope};
 use super::{toolchain, upstream};
@@ -13,7 +13,7 @@ use crate::recipe::syntax::document::Text;
 use crate::recipe::syntax::table::{Table, Value};
 use crate::tree::TreePath;
 
-const ORIGINS: &[&str] = &["urls", "git", "path", "debian", "from"];
+const ORIGINS: &[&str] = &["urls", "git", "path", "debian", "from", "debs"];
 const KEYS: &[&str] = &[
     "sha256",
     "sha512",
@@ -24,6 +24,7 @@ const KEYS: &[&str] = &[
     "submodules",
     "suite",
     "debian_patches",
+    "components",
     "patches",
     "runtime",
 ];
@@ -54,9 +55,8 @@ impl Catalog {
         let (work, mut inputs) = match tree {
             Tree::Whole(work, inputs) => (work, inputs),
             Tree::Unpacked { archive, unpack } => {
-                let mut archive_head = head.part("archive");
-                archive_head.internal |= matches!(archive, Work::Locked { .. });
-                (Action::Unpack(unpack).into(), vec![(Role::Archive, self.add(archive_head, archive, Vec::new())?)])
+                let archive = self.add(head.part("archive"), archive, Vec::new())?;
+                (Action::Unpack(unpack).into(), vec![(Role::Archive, archive)])
             }
         };
         let tree_head = head.part("tree");
@@ -107,6 +107,7 @@ pub fn declare(catalog: &mut Catalog, scope: &Scope, name: Text, value: Value) -
         "git" => Tree::Whole(git(&mut table)?.into(), Vec::new()),
         "path" => Tree::Whole(Work::Files(scope.dir.join(table.need("path", Value::text)?.text)), Vec::new()),
         "debian" => debian(catalog, &head, &mut table, &mut patches)?,
+        "debs" => debs(&head, &mut table)?,
         _ => match scope.reference(table.need("from", Value::text)?)? {
             Reference::Files(place) => Tree::Whole(Work::Files(place), Vec::new()),
             Reference::Within(archive, path) if path.is_root() && (table.has("strip") || table.has("format")) => {
@@ -160,7 +161,7 @@ fn git(table: &mut Table) -> Result<Action> {
             return Ok(if value.flag()? { Submodules::All } else { Submodules::None });
         }
         let paths = value.texts()?.into_iter().map(|path| Ok(path.parse(|text| TreePath::parse(text))?.to_string()));
-        let paths = paths.collect::<Result<std::collections::BTreeSet<_>>>()?;
+        let paths = paths.collect::<Result<BTreeSet<_>>>()?;
         Ok(if paths.is_empty() { Submodules::None } else { Submodules::Only(paths) })
     })?;
     Ok(Action::Git(Git { rev: upstream::commit(&rev, &url)?, url, submodules: submodules.unwrap_or_default() }))
@@ -171,13 +172,29 @@ fn debian(catalog: &mut Catalog, head: &Head, table: &mut Table, patches: &mut V
     let source = toolchain::package_name(table.need("debian", Value::text)?)?;
     let query = Box::new(Query { source: Some(source), suite: toolchain::suite(table)?, ..Query::default() });
     let locked = |part| Work::Locked { entry: head.name.clone(), query: query.clone(), part };
-    let own = Tree::Unpacked { archive: locked(Part::Packaging), unpack: Unpack { strip: 1, ..Unpack::default() } };
-    let own = catalog.add_source(head.part("debian").internal(), own, Vec::new(), Vec::new())?;
+    let mut add = |name, part, inputs| catalog.add(head.part(name).internal(), locked(part), inputs);
+    let archive = add("debian/archive", Part::PackagingArchive, Vec::new())?;
+    let packaging = add("debian", Part::Packaging, vec![(Role::Archive, archive)])?;
     if table.take("debian_patches", Value::flag)? == Some(true) {
-        let series = own.parse(|_| TreePath::parse("patches/series"))?;
-        patches.push(Patch::within(own, series));
+        let holder = add("debian/series", Part::Series, vec![(Role::Patches, packaging.clone())])?;
+        patches.push(Patch::within(holder, packaging.parse(|_| TreePath::parse("series"))?));
     }
-    Ok(Tree::Unpacked { archive: locked(Part::Upstream), unpack: unpack(table)? })
+    let archive = add("archive", Part::MainArchive, Vec::new())?;
+    catalog.alias(head.part("debian/tree").name, &packaging.text);
+    let tree = Part::Tree { unpack: unpack(table)?, components: table.take("components", Value::texts)? };
+    Ok(Tree::Whole(locked(tree), vec![(Role::Archive, archive)]))
+}
+
+/// Declares the files of some binary packages, without those of their dependencies.
+fn debs(head: &Head, table: &mut Table) -> Result<Tree> {
+    let debs = table.list("debs")?.into_iter().map(toolchain::package_name).collect::<Result<BTreeSet<_>>>()?;
+    if debs.is_empty() {
+        return Err(head.at.error("`debs` is empty").with_hint("list the names of binary packages"));
+    }
+    let query = Box::new(Query { debs, suite: toolchain::suite(table)?, ..Query::default() });
+    let strip = table.take("strip", Value::count)?.unwrap_or(0);
+    let part = Part::Debs(Unpack { strip, ..Unpack::default() });
+    Ok(Tree::Whole(Work::Locked { entry: head.name.clone(), query, part }, Vec::new()))
 }
 
 fn patch(catalog: &mut Catalog, scope: &Scope, source: &Head, text: Text, position: usize) -> Result<Patch> {

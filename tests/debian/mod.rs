@@ -1,11 +1,17 @@
 //! Debian's packages: locked through the real apt from a small signed archive, and found again with or without it.
 
+mod sources;
+mod toolchains;
+mod without_apt;
+
 use serde_json::{Value, json};
 
 use crate::downloads::proxy::{Company, keeps_to_no_proxy};
 use crate::support::*;
 
 const TIME: &str = "20260909T000000Z";
+/// The date of the index that [`archive`] signs.
+const INDEX_DATE: &str = "20250102T030405Z";
 const TARBALL: &str = "pool/main/h/hello_1+ds.orig.tar.gz";
 
 /// A source that is locked already. Its file lies in `www/debian`, and in `www/snapshots` at the lock's time.
@@ -56,7 +62,7 @@ fn archive(s: &Space) -> Server {
         gpg -q --batch --passphrase '' --quick-generate-key archive ed25519 sign never
         gpg --export > etc/trusted.gpg.d/a.gpg
         cd $dist
-        { printf 'Codename: bookworm\nDate: %s\nArchitectures: amd64\nComponents: main\nSHA256:\n' "$(date -Ru)"
+        { printf 'Codename: bookworm\nDate: %s\nArchitectures: amd64\nComponents: main\nSHA256:\n' "Thu, 02 Jan 2025 03:04:05 UTC"
           for index in main/*/*; do sums $index $index; done; } | gpg --clearsign > InRelease
         chmod -R a+rX "$OLDPWD/www" "$OLDPWD/etc""#,
     );
@@ -82,18 +88,28 @@ fn with_no_apt_a_locked_file_comes_from_a_mirror_or_else_the_snapshot_archive() 
 
     s.write(format!("www/other/{TARBALL}"), "another version");
     let output = realise("4", &server.url("other"), &server.url("lost")).fails();
-    output.says(server.url("other/pool")).says(server.url(&format!("lost/{TIME}/pool"))).says("`drv lock`");
-    s.drv("lock").env("PATH", s.path("nothing")).fails().says("on Debian or Ubuntu");
+    output.says(server.url("other/pool")).says(server.url(&format!("lost/{TIME}/pool"))).says("`drv lock");
+    s.drv("lock").env("PATH", s.path("nothing")).fails().says("apt, which this host lacks").says("`[archives]`");
 }
 
-/// Puts a package of one file in `www/debian`, and gives its row in a lock.
+/// drv with `www/debian` as its only mirror.
+fn from_folder(s: &Space, arguments: &str) -> Drv {
+    s.drv(arguments).env("DRV_ARCHIVES", format!("debian={}", s.path("www/debian").display()))
+}
+
+/// Puts a package in `www/debian`, and returns its row in a lock. It has the file `usr/share/NAME`, whatever else is in
+/// the directory `NAME`, and the script `NAME.postinst` if that exists.
 fn package(s: &Space, name: &str) -> Value {
     s.write(format!("{name}/usr/share/{name}"), name);
-    sh(s.dir(), &format!("tar cf data.tar -C {name} ."));
-    let data = std::fs::read(s.path("data.tar")).unwrap();
-    let member = |name: &str, size: usize| format!("{name:16}{:<12}{:<6}{:<6}{:<8}{size:<10}`\n", 0, 0, 0, 644);
-    let head = format!("!<arch>\n{}2.0\n{}", member("debian-binary", 4), member("data.tar", data.len()));
-    let (path, bytes) = (format!("pool/main/{name}_1_amd64.deb"), [head.into_bytes(), data].concat());
+    s.write("control/postinst", std::fs::read(s.path(format!("{name}.postinst"))).unwrap_or_default());
+    sh(s.dir(), &format!("tar cf data.tar -C {name} .; tar cf control.tar -C control .; echo 2.0 > debian-binary"));
+    let mut bytes = b"!<arch>\n".to_vec();
+    for member in ["debian-binary", "control.tar", "data.tar"] {
+        let data = std::fs::read(s.path(member)).unwrap();
+        bytes.extend(format!("{member:16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", 0, 0, 0, 644, data.len()).bytes());
+        bytes.extend(data);
+    }
+    let path = format!("pool/main/{name}_1_amd64.deb");
     s.write(format!("www/debian/{path}"), &bytes);
     json!([name, "1", "debian", path, bytes.len(), sha256(&bytes)])
 }
@@ -117,7 +133,7 @@ fn a_cache_supplies_a_package_that_has_left_the_mirror() {
 
     // Another toolchain, which the cache has only that package of.
     lock_toolchain(&s, &[&gone, &kept]);
-    drv("realise a --store second").fails().says("gone_1_amd64.deb").says("`drv lock`");
+    drv("realise a --store second").fails().says("gone_1_amd64.deb").says("`drv lock");
     let asked = mirror.requests().len();
     let path = drv(&format!("realise a --store third --cache ./cache --trust {key}")).ok().path();
     assert_eq!(sh(path, "cat usr/share/*"), "gonekept");
@@ -184,6 +200,7 @@ fn an_ordinary_user_locks_packages_and_sources_from_signed_indexes() {
     let bytes = std::fs::read(s.path("www/debian").join(deb)).unwrap();
     let row = format!(r#"["tool++", "2:1.0~rc1", "debian", "{deb}", {}, "{}"]"#, bytes.len(), sha256(&bytes));
     assert!(lock.contains(&row) && lock.contains(r#"["hello", "3:1-1""#) && !lock.contains("127.0.0.1"), "{lock}");
+    assert!(lock.contains(&format!("snapshot = \"{INDEX_DATE}\"")));
     assert_eq!(sh(drv("realise a").ok().path(), "ls usr/share | xargs"), "lib tool++\n");
 
     for (package, why) in [("too.", "Unable to locate package too."), ("broken", "Depends: absent")] {
@@ -197,7 +214,7 @@ fn an_ordinary_user_locks_packages_and_sources_from_signed_indexes() {
 }
 
 #[test]
-#[ignore = "needs apt and gpg"]
+#[ignore = "needs apt, gpg and Debian's packages"]
 fn packages_on_an_image_are_resolved_against_its_sources_keys_and_packages_at_the_date() {
     let s = Space::new();
     let server = archive(&s);
@@ -230,6 +247,15 @@ fn packages_on_an_image_are_resolved_against_its_sources_keys_and_packages_at_th
     assert!(s.read("derivations/drv.lock").contains(&format!("snapshot = \"{TIME}\"")));
     assert!(server.requests().iter().all(|request| request.path.starts_with(&format!("/{TIME}/"))));
     realise("rival").fails().says("need to be removed");
+
+    // A host with no apt makes the same choices.
+    let lock = s.read("derivations/drv.lock");
+    std::fs::remove_file(s.path("derivations/drv.lock")).unwrap();
+    let mirror = format!("debian={}", without_apt::real_mirror());
+    let without_apt = |package| realise(package).env("PATH", s.path("nothing")).env("DRV_ARCHIVES", &mirror);
+    assert_eq!(without_apt("tool++").ok().path(), output.path());
+    assert_eq!(s.read("derivations/drv.lock"), lock);
+    without_apt("rival").fails().says("need to be removed");
 }
 
 #[test]
