@@ -1,4 +1,5 @@
 //! `drv import`: recipes from TheRock's runs and from PKGBUILDs.
 
+mod makepkg;
 mod pkgbuild;
 pub mod therock;

@@ -145,6 +145,8 @@ fn what_cannot_be_pinned_or_read_is_named() {
         ("source=(svn+https://example.org/a)", "by `svn`"),
         ("source=(absent.patch)", "`absent.patch` is not beside the PKGBUILD"),
         ("pkgname='a b'", "is not a package's name"),
+        ("arch=(aarch64)", "`arch` has `aarch64`, but not `x86_64`"),
+        ("pkgname=(a b); package_a() { :; }", "has no function `package_b`"),
         ("exit 0", "exits before its end"),
         ("if", "syntax error"),
         ("pkgrel=1\r", "CRLF"),
@@ -158,7 +160,8 @@ fn what_cannot_be_pinned_or_read_is_named() {
 #[test]
 fn a_failed_step_or_a_path_outside_the_prefix_fails_the_build() {
     for (pkgbuild, words) in [
-        (r#"package() { mkdir "$pkgdir/etc"; touch "$pkgdir/etc/a.conf"; }"#, "/etc/a.conf, which is outside"),
+        (r#"package() { mkdir "$pkgdir/var"; touch "$pkgdir/var/a.db"; }"#, "/var/a.db, which is outside"),
+        (r#"package() { ln -s /opt/rocm "$pkgdir/usr"; }"#, "/usr, which is not a directory"),
         (
             r#"package() { cd "$pkgdir"; mkdir -p usr opt/rocm; touch usr/a opt/rocm/a; }"#,
             "both /usr/a and /opt/rocm/a",
@@ -181,4 +184,52 @@ fn a_split_package_gives_a_build_for_each_name() {
     s.drv(IMPORT).ok();
     assert_eq!(sh(s.drv("realise a").ok().path(), "ls"), "program\n");
     assert_eq!(sh(s.drv("realise a-docs").ok().path(), "ls"), "a-docs\n");
+}
+
+#[test]
+fn what_the_recipe_does_not_follow_is_named() {
+    let s = with(&format!(
+        "pkgname=(a b); options=(strip '!lto' libtool); install=a.install
+        source=(local 'git+https://example.org/a#commit={commit}'); sha256sums=({sum} SKIP)
+        pkgver() {{ :; }}
+        prepare() {{ git submodule update; }}
+        package_a() {{ depends=(b); }}
+        package_b() {{ depends=(a unknown); }}",
+        commit = "1".repeat(40),
+        sum = sha256("before"),
+    ));
+    s.write("pkg/local", "after");
+    let output = s.drv(IMPORT).ok();
+    for words in [
+        "does not apply `strip` of `options`",
+        "does not run the install script `a.install`",
+        "does not run `pkgver()`",
+        "`prepare()` runs git",
+        "`local` does not match its sum",
+        "`a` is left out of the `runtime` of `b`",
+        "no derivation matches `unknown` of `depends`",
+    ] {
+        output.says(words);
+        assert!(s.read("derivations/package.toml").contains(words));
+    }
+    s.drv("list").ok();
+}
+
+#[test]
+fn an_archive_with_an_unknown_name_is_never_left_packed_unasked() {
+    for (noextract, code) in [("", 1), ("noextract=(download)", 0)] {
+        let s = with(&format!("source=(download); {noextract}\npackage() {{ test -f download; }}"));
+        sh(s.path("pkg"), "tar czf download PKGBUILD");
+        s.drv(IMPORT).ok();
+        let output = s.drv("realise a").exits(code);
+        assert_eq!(output.stderr.contains("'download' is an archive"), code == 1, "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_new_version_is_not_built_from_the_old_sources() {
+    let s = with("package() { :; }");
+    s.drv(IMPORT).ok();
+    s.write("pkg/PKGBUILD", s.read("pkg/PKGBUILD").replace("pkgver=1", "pkgver=2"));
+    s.drv("realise a").fails().says("changed since it was imported");
 }

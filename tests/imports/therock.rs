@@ -113,3 +113,13 @@ fn a_run_that_cannot_be_pinned_says_why() {
     s.drv("import therock --run 8 --family gfx1151 --from bucket").fails().says("a run's artifacts expire");
     assert!(!s.path("r.toml").exists());
 }
+
+#[test]
+fn a_wrong_run_or_bucket_is_found_in_a_few_requests() {
+    let s = run();
+    let server = Server::files(s.path("bucket"));
+    let output = s.drv(format!("import therock --run 8 --family gfx1151 --from {}", server.url(""))).fails();
+    output.says("therock-nightly-artifacts").says("therock-ci-artifacts");
+    // Each of the two artifacts without dependencies has two run-time components and two extensions.
+    assert_eq!(server.requests().len(), 8);
+}

@@ -35,7 +35,8 @@ impl Imported {
     }
 
     /// Writes a list of strings, unless it is empty.
-    fn list(&mut self, key: &str, items: &[impl AsRef<str>]) -> &mut Self {
-        if items.is_empty() { self } else { self.key(key, Array::from_iter(items.iter().map(AsRef::as_ref))) }
+    fn list(&mut self, key: &str, items: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
+        let items: Array = items.into_iter().map(|item| item.as_ref().to_owned()).collect();
+        if items.is_empty() { self } else { self.key(key, items) }
     }
 }

@@ -23,6 +23,8 @@ use crate::watch::Watch;
 
 /// This bucket holds the runs of TheRock's nightly releases.
 pub const NIGHTLY: &str = "https://therock-nightly-artifacts.s3.amazonaws.com";
+/// This bucket holds the runs of TheRock's CI.
+const CI: &str = "https://therock-ci-artifacts.s3.amazonaws.com";
 
 /// A program needs these components in order to run.
 const RUNTIME_COMPONENTS: &[&str] = &["lib", "run"];
@@ -69,15 +71,23 @@ impl Archive<'_> {
 pub fn import(run: &Run, watch: &Watch) -> Result<Imported> {
     let topology = topology(run.topology)?;
     let dir = directory(run)?;
+    let shown = http::redact(dir.as_str());
+    let no_run = |what: &str| {
+        Error::new(format!("`{shown}` has none of the topology's {what}")).with_hint(format!(
+            "check `--run` and `--from`: nightly runs are in `{NIGHTLY}` and CI runs in `{CI}`; \
+             a run's artifacts expire, so take a newer run if it is old"
+        ))
+    };
+    // Looking for every archive takes thousands of requests, so a server is first asked for a few that every run has.
+    if dir.scheme() != "file" && !has_base_artifact(&dir, &topology, watch)? {
+        return Err(no_run("base artifacts"));
+    }
     let mut families = BTreeSet::from([GENERIC.to_owned()]);
     // A target's code comes in variants, which TheRock's own tools take together.
     families.extend(run.families.iter().flat_map(|name| ["", ":xnack+", ":xnack-"].map(|end| format!("{name}{end}"))));
     let archives = find_archives(&dir, &topology, &families, watch)?;
-
-    let shown = http::redact(dir.as_str());
     if archives.is_empty() {
-        return Err(Error::new(format!("`{shown}` has none of the topology's artifacts"))
-            .with_hint("check `--run` and `--from`; a run's artifacts expire, so take a newer run if it is old"));
+        return Err(no_run("artifacts"));
     }
     let has_family = |name: &str| archives.iter().any(|archive| archive.family.split(':').next() == Some(name));
     if let Some(absent) = run.families.iter().find(|name| *name != GENERIC && !has_family(name)) {
@@ -127,6 +137,23 @@ fn directory(Run { id, from, .. }: &Run) -> Result<Url> {
     };
     let is_own = url.path().trim_end_matches('/').rsplit('/').next() == Some(&own);
     Ok(if is_own { url } else { upstream::follow(&url, &[&own]) })
+}
+
+/// Whether the run has a generic run-time archive of any artifact that has no dependencies. All others are built on
+/// those artifacts.
+fn has_base_artifact(dir: &Url, topology: &Topology, watch: &Watch) -> Result<bool> {
+    let client = Client::new();
+    for extension in EXTENSIONS {
+        for (artifact, _) in topology.iter().filter(|(_, deps)| deps.is_empty()) {
+            for component in RUNTIME_COMPONENTS {
+                let url = upstream::follow(dir, &[&format!("{artifact}_{component}_{GENERIC}{extension}")]);
+                if open(&client, &url, true, watch)?.is_some() {
+                    return Ok(true);
+                }
+            }
+        }
+    }
+    Ok(false)
 }
 
 /// Requests every archive that the topology allows, because a web server does not have to list a directory.
@@ -229,7 +256,7 @@ fn write(run: &Run, topology: &Topology, archives: &[Archive]) -> Imported {
             out.list("runtime", &references);
         }
         for archive in archives {
-            out.table("source", &archive.name()).list("urls", &[http::redact(archive.url.as_str())]);
+            out.table("source", &archive.name()).list("urls", [http::redact(archive.url.as_str())]);
             out.key("sha256", archive.pin.hex()).key("format", "therock");
         }
     }
