@@ -32,7 +32,7 @@ impl Cluster {
              ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nSlurmdParameters=config_overrides\nMessageTimeout=30\n\
              SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\nDefMemPerCPU=100\n\
              SchedulerParameters=batch_sched_delay=0,sched_interval=1\nPreemptType=preempt/partition_prio\nPreemptMode=CANCEL\n\
-             NodeName=DEFAULT CPUs=2 RealMemory=8000\n\
+             NodeName=DEFAULT CPUs=2 RealMemory=8000 MemSpecLimit=1000\n\
              NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port={first}\n\
              NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port={second}\n\
              PartitionName=main Nodes=n1,n2 Default=YES MaxTime=600\nPartitionName=urgent Nodes=n1,n2 PriorityTier=2\n"

@@ -20,7 +20,8 @@ fn pretend(fates: &str) -> Site {
     let site = Site::new();
     site.s.write("fates", fates.replace(' ', "\n"));
     site.s.recipe(build("a", "memory = '2GiB'", "echo $jobs > $out/jobs"));
-    site.program("sinfo", "echo '8|64000|main*'");
+    site.program("sinfo", "echo '8|64000|main*|n1'");
+    site.program("scontrol", "echo NodeName=n1 CPUEfctv=8 RealMemory=64000");
     site.program("squeue", r#"cat "$site/queue" 2>/dev/null; :"#);
     site.program("scancel", ":");
     site.program("sbatch", SBATCH);
@@ -104,4 +105,17 @@ fn unusable_settings_are_named_before_anything_runs() {
     site.s.write("home/.config/drv/config.toml", "");
     site.realise("a").fails().says("needs a cache").says("DRV_SLURM_CACHE");
     assert_eq!(site.calls("sbatch").len(), 0);
+}
+
+#[test]
+fn a_job_asks_for_none_of_what_its_node_reserves() {
+    let site = pretend("run run");
+    site.s.recipe(build("a", "memory = '1TiB'", ":") + &build("b", "memory = '1TiB'", ":"));
+    site.program("scontrol", "echo NodeName=n1 CPUEfctv=6 RealMemory=64000 CoreSpecCount=2 MemSpecLimit=4000");
+    site.realise("a").ok();
+    site.program("scontrol", "echo refused >&2; exit 1");
+    site.realise("b").ok().says("drv assumes that jobs may use all of a node's memory");
+    let calls = site.calls("sbatch");
+    assert!(calls[0].contains("--cpus-per-task=6 --mem=60000M"), "{calls:?}");
+    assert!(calls[1].contains("--cpus-per-task=8 --mem=64000M"), "{calls:?}");
 }

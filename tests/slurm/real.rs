@@ -155,3 +155,12 @@ fn inputs_and_results_travel_through_s3() {
     let secrets: Vec<_> = handed.lines().filter(|line| line.contains("ci/secret+")).collect();
     assert_eq!(secrets, ["AWS_SECRET_ACCESS_KEY=ci/secret+"; 2], "in the environment alone");
 }
+
+#[test]
+#[ignore = "needs root, Slurm and munge"]
+fn a_large_build_gets_all_the_memory_that_a_node_gives_out() {
+    let c = Cluster::start();
+    c.s.recipe(build("a", "memory = '8000MiB'", ":"));
+    c.realise("a").ok();
+    assert_eq!(c.jobs("%m"), ["7000M"]);
+}

@@ -1,4 +1,4 @@
-//! Slurm's controller, reached through `sinfo`, `sbatch`, `squeue` and `scancel` with as few calls as possible.
+//! Slurm's controller, reached through its commands, such as `sbatch` and `squeue`, with as few calls as possible.
 
 use std::collections::{HashMap, HashSet};
 use std::env;
@@ -147,20 +147,41 @@ pub fn file_pattern(path: &Path) -> String {
 /// Returns the largest node of the named partitions, or of the default partition.
 pub fn largest_node(partitions: Option<&str>, watch: &Watch) -> Result<Node> {
     let partitions = partitions.map(String::from).or_else(|| env::var("SBATCH_PARTITION").ok());
-    let text = run("sinfo", &["--all", "--exact", "--noheader", "--noconvert", "--format=%c|%m|%P"], "", watch)?;
-    parse_nodes(&text, partitions.as_deref()).ok_or(Error::NoPartition(partitions))
+    let options = ["--all", "--Node", "--noheader", "--noconvert", "--format=%c|%m|%P|%N"];
+    let nodes = run("sinfo", &options, "", watch)?;
+    // `sinfo` has no field for the memory and cores that a node reserves for its own system.
+    let details = match run("scontrol", &["--all", "--oneliner", "show", "nodes"], "", watch) {
+        Ok(details) => details,
+        Err(cause) => {
+            watch.check()?;
+            watch.warn(format!("{cause}; drv assumes that jobs may use all of a node's memory and cores"));
+            String::new()
+        }
+    };
+    parse_nodes(&nodes, &details, partitions.as_deref()).ok_or(Error::NoPartition(partitions))
 }
 
-fn parse_nodes(text: &str, wanted: Option<&str>) -> Option<Node> {
-    let nodes = text.lines().filter_map(|line| {
-        let [cores, megabytes, partition] = line.trim().split('|').collect::<Vec<_>>()[..] else { return None };
+/// Finds `KEY=VALUE` in a line from `scontrol`. Free text, such as a node's comment, comes after the fields used here.
+fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    line.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+}
+
+/// `nodes` comes from `sinfo`, and `details` from `scontrol`.
+fn parse_nodes(nodes: &str, details: &str, wanted: Option<&str>) -> Option<Node> {
+    let details: HashMap<_, _> = details.lines().filter_map(|line| Some((field(line, "NodeName")?, line))).collect();
+    let nodes = nodes.lines().filter_map(|line| {
+        let [cores, megabytes, partition, name] = line.trim().split('|').collect::<Vec<_>>()[..] else { return None };
         let is_wanted = match wanted {
             Some(names) => names.split(',').any(|name| name.trim() == partition.trim_end_matches('*')),
             None => partition.ends_with('*'),
         };
+        let detail = |key| field(details.get(name)?, key);
+        let cores = detail("CPUEfctv").unwrap_or(cores).parse().ok()?;
+        let total: u64 = megabytes.parse().ok()?;
+        let reserved = detail("MemSpecLimit").and_then(|value| value.parse().ok()).unwrap_or(0);
         // A cluster that does not count memory reports 1.
-        let memory = Some(megabytes.parse::<u64>().ok()?).filter(|&count| count > 1).map(|it| it.saturating_mul(MIB));
-        Some(Node { cores: cores.parse().ok()?, memory }).filter(|node| is_wanted && node.cores > 0)
+        let memory = (total > 1).then(|| total.saturating_sub(reserved).saturating_mul(MIB));
+        Some(Node { cores, memory }).filter(|node| is_wanted && node.cores > 0)
     });
     nodes.max_by_key(|node| (node.memory, node.cores))
 }
@@ -181,7 +202,7 @@ fn parse_jobs(text: &str) -> HashMap<String, Status> {
 
 /// Returns whether a variable must be kept from Slurm's commands. A job inherits the rest, with the cache's credentials.
 fn is_withheld(name: &str) -> bool {
-    let is_filter = ["SQUEUE_", "SCANCEL_", "SINFO_"].iter().any(|prefix| name.starts_with(prefix));
+    let is_filter = ["SQUEUE_", "SCANCEL_", "SCONTROL_", "SINFO_"].iter().any(|prefix| name.starts_with(prefix));
     is_filter || ["DRV_SECRET_KEY", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR"].contains(&name)
 }
 
@@ -241,7 +262,8 @@ mod tests {
 
     #[test]
     fn the_largest_node_is_of_the_partitions_that_jobs_go_to() {
-        let node = |wanted| parse_nodes("8|1000|main*\n16|2000|main*\n64|9000|big\n4|1|old\n0|0|empty\n", wanted);
+        let nodes = "8|1000|main*|a\n16|2000|main*|b\n64|9000|big|c\n4|1|old|d\n0|0|empty|e\n";
+        let node = |wanted| parse_nodes(nodes, "", wanted);
         assert_eq!(node(None), Some(Node { cores: 16, memory: Some(2000 * MIB) }));
         assert_eq!(node(Some("main,big")), Some(Node { cores: 64, memory: Some(9000 * MIB) }));
         assert_eq!(node(Some("old")), Some(Node { cores: 4, memory: None }));
