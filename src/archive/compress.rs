@@ -34,6 +34,7 @@ pub fn compressed(
             xz.preset(XZ_PRESET).check(Check::Crc64).threads(threads_per_task().min(XZ_MAX_THREADS) as u32);
             feed(liblzma::write::XzEncoder::new_stream(out, xz.encoder()?), produce)?.finish().map(drop)
         }
+        Codec::Lzip => Err(io::Error::new(io::ErrorKind::Unsupported, "drv does not write lzip")),
         Codec::Zstd => {
             let mut encoder = zstd::Encoder::new(out, ZSTD_LEVEL)?;
             encoder.include_checksum(true)?;

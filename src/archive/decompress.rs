@@ -1,4 +1,4 @@
-//! Reading the four codecs. Decompression runs ahead of its reader, on a thread of its own.
+//! Reading compressed streams. Decompression runs ahead of its reader, on a thread of its own.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::{fmt, mem, thread};
@@ -21,6 +21,8 @@ pub enum Codec {
     Bzip2,
     Xz,
     Zstd,
+    /// GNU projects publish this format. drv reads it, and never writes it.
+    Lzip,
 }
 
 impl Codec {
@@ -29,6 +31,7 @@ impl Codec {
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
             [b'B', b'Z', b'h', b'1'..=b'9', ..] => Some(Self::Bzip2),
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Self::Xz),
+            [b'L', b'Z', b'I', b'P', ..] => Some(Self::Lzip),
             // The second is a skippable frame, with which `pzstd` begins.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
             _ => None,
@@ -50,6 +53,7 @@ impl Codec {
                 decoder.window_log_max(31)?;
                 Box::new(decoder)
             }
+            Self::Lzip => Box::new(lzma_rust2::LzipReader::new(input)),
         })
     }
 }

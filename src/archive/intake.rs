@@ -10,6 +10,7 @@ use std::{mem, panic};
 
 use super::{Error, Result};
 use crate::limit;
+use crate::text::some_of;
 use crate::tree::{Dir, Node, Sink, Target, TreePath};
 use crate::watch::Watch;
 
@@ -18,6 +19,9 @@ const BATCH_BYTES: u64 = 4 << 20;
 const BATCH_ENTRIES: usize = 256;
 /// This is the kernel's limit on a path. A longer name could not be unpacked, and would be held in memory until then.
 const MAX_NAME_BYTES: usize = 4095;
+/// Git LFS's specification gives a pointer file this start, and keeps it below this size.
+pub const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+const MAX_LFS_POINTER_BYTES: u64 = 1024;
 
 /// One member, as its format gives it.
 pub struct Member<'a> {
@@ -41,6 +45,7 @@ pub enum Kind<'a> {
 /// The policy for devices and set-id bits, which no tree can hold.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Privileged {
+    /// A device is refused, and a set-id bit is dropped with a warning.
     Refuse,
     /// Root file systems always have some, and work without them in a sandbox.
     Drop,
@@ -78,6 +83,8 @@ pub struct Intake<'scope, 'env> {
     threads: usize,
     entries: u64,
     bytes: u64,
+    set_id_files: Vec<TreePath>,
+    lfs_pointers: Vec<TreePath>,
 }
 
 /// Runs `read`, which adds members to an intake, and passes each stored member to `deliver` in order.
@@ -102,10 +109,13 @@ pub fn run(
             threads: limit::threads_per_task(),
             entries: 0,
             bytes: 0,
+            set_id_files: Vec::new(),
+            lfs_pointers: Vec::new(),
         };
         read(&mut intake)?;
         let last = write(mem::take(&mut intake.batch), sink)?;
         intake.collect(0)?;
+        intake.warn();
         last.into_iter().try_for_each(intake.deliver)
     })
 }
@@ -135,10 +145,12 @@ impl Intake<'_, '_> {
                 Pending::Done(Item::Node(Node::Symlink(target)))
             }
             Kind::HardLink(target) => Pending::Done(Item::HardLink(target)),
-            Kind::File { mode, .. } if refuse && mode & 0o6000 != 0 => {
-                return Err(Error::refused(&name, "it has a set-user-id or set-group-id bit"));
+            Kind::File { mode, size, contents } => {
+                if refuse && mode & 0o6000 != 0 {
+                    self.set_id_files.push(path.clone());
+                }
+                self.file(&path, mode & 0o100 != 0, size, contents)?
             }
-            Kind::File { mode, size, contents } => self.file(&path, mode & 0o100 != 0, size, contents)?,
         };
         self.batch.push((name, path, pending));
         if self.batch.len() >= BATCH_ENTRIES || self.batch_bytes >= BATCH_BYTES {
@@ -160,8 +172,24 @@ impl Intake<'_, '_> {
         exact.read_exact(&mut contents)?;
         // A zip's checksum is only checked by the read that finds the end.
         _ = exact.read(&mut [0])?;
+        if contents.starts_with(LFS_POINTER) && size < MAX_LFS_POINTER_BYTES {
+            self.lfs_pointers.push(path.clone());
+        }
         self.batch_bytes += size;
         Ok(Pending::Small { contents, executable })
+    }
+
+    /// Names the files that are not what their author meant them to be.
+    fn warn(&self) {
+        for (files, what) in [
+            (&self.set_id_files, "set-user-id or set-group-id bits, which are dropped"),
+            (&self.lfs_pointers, "Git LFS pointers, which stay as they are; pin what a build needs with `[fetch]`"),
+        ] {
+            if !files.is_empty() {
+                let files = some_of(files.iter().map(|path| format!("`{path}`")), 8);
+                self.watch.warn(format!("an archive has {what}: {files}"));
+            }
+        }
     }
 
     /// Delivers the oldest batches until at most `left` are still being written.

@@ -23,6 +23,7 @@ mod zip;
 pub use copy::copy;
 pub use deb::postinst;
 pub use decompress::Codec;
+pub use intake::LFS_POINTER;
 pub use layer::apply_layer;
 pub use unpack::unpack;
 

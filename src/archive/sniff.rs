@@ -25,13 +25,12 @@ pub fn container(head: &[u8]) -> Container {
 
 /// Describes a file, to complete the sentence "it looks like …".
 pub fn describe(head: &[u8]) -> String {
-    const MAGIC: [(&[u8], &str); 12] = [
+    const MAGIC: [(&[u8], &str); 11] = [
         (b"\x7fELF", "an ELF program or library"),
         (b"!<arch>\n", "a static library"),
         (b"7z\xbc\xaf", "a 7-Zip archive"),
         (b"Rar!", "a RAR archive"),
         (b"\xed\xab\xee\xdb", "an RPM package"),
-        (b"LZIP", "lzip data"),
         (b"\x04\x22\x4d\x18", "LZ4 data"),
         (b"\x1f\x9d", "`compress` data"),
         (b"PK\x03\x04", "a zip archive"),

@@ -26,8 +26,19 @@ impl Credentials {
             .then(|| basic(&decode(url.username()), &decode(url.password().unwrap_or_default())));
         _ = url.set_username("");
         _ = url.set_password(None);
-        let from_netrc = || netrc(url.host_str()?, watch).or_else(|| netrc("default", watch));
+        let from_netrc = || netrc(url.host_str()?, watch);
         Self { own: given.map(String::from).or(inline).or_else(from_netrc), first: url.clone() }
+    }
+
+    /// Takes the `default` login of `.netrc`, once `url` has asked for a login. Returns false if there is none to try.
+    ///
+    /// Any recipe can name any host, so that login is never volunteered.
+    pub fn answer_challenge(&mut self, url: &Url, watch: &Watch) -> bool {
+        if self.own.is_some() {
+            return false;
+        }
+        self.own = netrc("default", watch);
+        self.own.is_some() && self.authorization(url, watch) == self.own
     }
 
     /// Returns the `Authorization` header for `url`, which may be the target of a redirect.

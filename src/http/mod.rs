@@ -62,12 +62,14 @@ impl Client {
 
     fn follow(&self, request: &Request, watch: &Watch) -> Result<Response, Cause> {
         let mut url = Url::parse(request.url.trim()).map_err(|error| Cause::Malformed(error.to_string()))?;
-        let credentials = Credentials::take(&mut url, request.authorization.as_deref(), watch);
+        let mut credentials = Credentials::take(&mut url, request.authorization.as_deref(), watch);
         for _ in 0..=MAX_REDIRECTS {
             let authorization = credentials.authorization(&url, watch).filter(|_| !request.anonymous);
             let response = self.exchange(request, &url, authorization, watch)?;
             match redirect(&request.method, &response)? {
                 Some(next) => url = next,
+                None if response.status() == 401 && !request.anonymous && credentials.answer_challenge(&url, watch) => {
+                }
                 None => return Ok(response),
             }
         }

@@ -2,6 +2,7 @@
 
 mod limits;
 mod patches;
+mod published;
 mod unpacking;
 
 use std::path::Path;

@@ -95,7 +95,6 @@ fn an_entry_that_no_tree_can_hold_is_refused_by_name() {
         ("hard", vec![link(EntryType::Link, "hard", &kept)], "it is a hard link"),
         ("null", vec![header(EntryType::Char, 0o666, "null", "", 0)], "it is a device"),
         ("pipe", vec![header(EntryType::Fifo, 0o666, "pipe", "", 0)], "it is a device or a named pipe"),
-        ("su", vec![header(EntryType::Regular, 0o4755, "su", "", 0)], "it has a set-user-id"),
     ] {
         s.write("a.tar", tar_of(&members));
         declare(&s, "a.tar", "");
@@ -152,8 +151,6 @@ fn a_zip_or_a_deb_puts_nothing_outside_the_tree_either() {
         ("l/new", zip_of(&[("l", 0o120777, &outside), ("l/new", FILE, "x")]), "`l/new` lies under `l`"),
         ("null", zip_of(&[("null", 0o020666, "")]), "it is a device"),
         ("disk", zip_of(&[("disk", 0o060666, "")]), "it is a device"),
-        ("su", zip_of(&[("su", 0o104755, "x")]), "it has a set-user-id"),
-        ("wall", zip_of(&[("wall", 0o102755, "x")]), "it has a set-user-id or set-group-id bit"),
         (climbing, deb_of(&[file(climbing, "x")]), "it leads outside the tree"),
         (&absolute, deb_of(&[file(&absolute, "x")]), "it leads outside the tree"),
         ("l/new", deb_of(&through_link), "`l/new` lies under `l`"),

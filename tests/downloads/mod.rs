@@ -125,6 +125,21 @@ fn credentials_stay_with_their_origin_and_out_of_the_store() {
 }
 
 #[test]
+fn the_default_login_goes_only_to_a_server_that_asks_for_one() {
+    let open = serving(body());
+    let closed = Server::start(|request, stream| match request.header("authorization") {
+        Some("Basic bWU6aHVudGVyMg==") => reply(stream, 200, &[], body()),
+        _ => reply(stream, 401, &[], ""),
+    });
+    for server in [&open, &closed] {
+        let s = pinning(&[server.url("a")]);
+        s.write("home/.netrc", "default login me password hunter2");
+        gets_body(s.drv("realise a"));
+    }
+    assert!(open.requests().iter().all(|request| request.header("authorization").is_none()));
+}
+
+#[test]
 fn a_new_url_with_the_old_hash_is_found_out_and_a_further_mirror_costs_nothing() {
     let (old, new) = (serving(body()), serving("version 2"));
     let s = pinning(&[old.url("a-1")]);

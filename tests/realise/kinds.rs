@@ -66,6 +66,14 @@ fn a_merge_names_both_sides_of_a_conflict_unless_it_is_settled() {
 }
 
 #[test]
+fn a_directory_that_a_preferred_link_replaces_is_named() {
+    let s = Space::new();
+    sh(s.dir(), "mkdir -p a/lib b/lib64; touch a/lib/one b/lib64/two; ln -s lib a/lib64");
+    s.recipe("[source.a]\npath = '../a'\n[source.b]\npath = '../b'\n[merge.m]\nfrom = ['a', 'b']\nprefer = ['a']");
+    s.drv("realise m").ok().says("`m` lacks all that `b` has in the directory `lib64`");
+}
+
+#[test]
 fn equal_files_in_one_prefix_are_distinct_inodes() {
     let s = Space::new();
     s.write("a/a.h", "#pragma once\n");

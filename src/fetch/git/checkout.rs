@@ -5,6 +5,7 @@ use std::thread;
 
 use super::repository::Repository;
 use super::tree_row::{Kind, TreeRow, malformed};
+use crate::archive::LFS_POINTER;
 use crate::derivation::Git;
 use crate::fetch::{Error, Result};
 use crate::http::redact;
@@ -12,7 +13,6 @@ use crate::text::some_of;
 use crate::tree::{Dir, Node, Sink, Target, TreePath};
 use crate::watch::Watch;
 
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 /// Starting another `git` process for fewer blobs than this costs more than it saves.
 const MIN_BLOBS_PER_THREAD: usize = 500;
 
