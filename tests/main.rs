@@ -23,5 +23,6 @@ mod rocm;
 mod sandbox;
 mod slurm;
 mod store;
+mod testing;
 mod tutorial;
 mod using;

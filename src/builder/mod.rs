@@ -19,6 +19,7 @@ use fs_err as fs;
 use crate::derivation::{Build, Role};
 use crate::sandbox::{self, Mount, Slots, Spec, Usage};
 use crate::store::{self, Object, Staged, Store};
+use crate::tree::Dir;
 use crate::watch::Watch;
 
 /// A context holds what all the builds of a run share.
@@ -62,10 +63,15 @@ fn run_script(
     spec.jobserver.get_or_insert_with(|| (Slots::new(job.share.jobs.saturating_sub(1)), build.hints.jobserver));
     let usage = sandbox::run(&spec, &mut log, watch).map_err(|error| blame_toolchain(store, job, error))?;
     store.require_unchanged(&mounted, started, watch)?;
-    let output = store.adopt(&spec.out(), watch)?;
+    let output = if job.action.is_test() { test_output(store, watch)? } else { store.adopt(&spec.out(), watch)? };
     store::remove_xattrs(output.path(), output.tree())?;
     linkage::check(store, job, build, &output)?;
     Ok((output, usage))
+}
+
+/// Returns the output of every test: the empty directory. What a test leaves in `$out` is dropped.
+pub fn test_output(store: &Store, watch: &Watch) -> Result<Staged> {
+    Ok(store.staging(watch)?.finish(Dir::default().into())?)
 }
 
 /// Fails if the store's disk lacks the scratch space that the build says it needs.
@@ -95,7 +101,7 @@ pub fn sandbox_spec(
     scratch: &Path,
     watch: &Watch,
 ) -> Result<(Spec, Vec<Object>)> {
-    let deps = match &job.hashes(|role| matches!(role, Role::Dep | Role::Runtime))[..] {
+    let deps = match &job.hashes(|role| matches!(role, Role::Dep | Role::Runtime | Role::Tested))[..] {
         [] => None,
         deps => Some(prefix::checked(store, deps, watch)?),
     };
@@ -123,6 +129,8 @@ pub fn sandbox_spec(
         jobs: job.share.jobs.max(1),
         jobserver: job.share.pool.clone().map(|pool| (pool, build.hints.jobserver)),
         shuffle: job.share.shuffle,
+        sysfs: job.action.is_test(),
+        gpu: job.action.needs_gpu(),
     };
     Ok((spec, mounted))
 }

@@ -36,6 +36,7 @@ mod serve;
 mod settings;
 mod shell;
 mod show;
+mod test;
 mod verify;
 mod why;
 
@@ -66,6 +67,7 @@ struct Cli {
 enum Command {
     #[command(alias = "realize")]
     Realise(realise::Args),
+    Test(test::Args),
     Run(run::Args),
     Shell(shell::Args),
     Export(export::Args),
@@ -114,6 +116,7 @@ impl Command {
     fn run(self, cx: &Context) -> Result<()> {
         match self {
             Self::Realise(args) => realise::run(args, cx),
+            Self::Test(args) => test::run(args, cx),
             Self::Run(args) => run::run(args, cx),
             Self::Shell(args) => shell::run(args, cx),
             Self::Export(args) => export::run(args, cx),

@@ -115,6 +115,7 @@ pub struct Display {
 /// Returns what a step is said to be doing, and to have done.
 fn verbs(action: &Action) -> [&'static str; 2] {
     match action {
+        action if action.is_test() => ["testing", "tested"],
         Action::Build(_) => ["building", "built"],
         Action::Unpack(_) => ["unpacking", "unpacked"],
         Action::Patch => ["patching", "patched"],

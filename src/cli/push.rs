@@ -12,7 +12,7 @@ use crate::text::counted;
 
 const KEY_VARIABLE: &str = "DRV_SECRET_KEY";
 
-/// Realise derivations and upload their closures to a cache
+/// Realise derivations and upload their closures, and the passes of their tests, to a cache
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drv push rocm-thunk --to https://cache.example.org --key ci.key")]
 pub struct Args {
@@ -48,7 +48,13 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         outcome = session.run(&graph, &steps)?;
         objects.extend(steps.iter().filter_map(|&step| outcome.hash(step)));
     }
-    let pushed = session.push(&pusher, &objects, &outcome)?;
+    let mut records = outcome.records();
+    if !targets.is_empty() {
+        let passes = session.recorded_passes(&Vec::from_iter(targets.iter().map(|&step| graph[step].name.clone())))?;
+        objects.extend(passes.objects);
+        records.extend(passes.records);
+    }
+    let pushed = session.push(&pusher, &objects, &records)?;
     report(&args.to, pushed);
     if cx.json { output::json(&pushed) } else { Ok(()) }
 }

@@ -71,7 +71,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         }
     }
     if let Some((pusher, url)) = session.pusher.as_ref().zip(args.push.as_ref()) {
-        push::report(url, session.push(pusher, &realised.hashes(), &realised.outcome)?);
+        push::report(url, session.push(pusher, &realised.hashes(), &realised.outcome.records())?);
     }
     if args.check {
         check::run(&session, &realised, args.vary)?;

@@ -61,6 +61,7 @@ impl Action {
             Self::Patch => "patch",
             Self::Toolchain => "toolchain",
             Self::DebianSource(_) => "debian-source",
+            Self::Build(_) if self.is_test() => "test",
             Self::Build(_) => "build",
             Self::Merge(_) => "merge",
             Self::Unlocked { kind } => kind,
@@ -99,6 +100,15 @@ impl Action {
             Self::Image(image) => Some(image.digest.hex()),
             _ => None,
         }
+    }
+
+    pub fn is_test(&self) -> bool {
+        matches!(self, Self::Build(build) if build.purpose != Purpose::Build)
+    }
+
+    /// The result of such a test depends on hardware that is no part of its inputs, so it is never recorded.
+    pub fn needs_gpu(&self) -> bool {
+        matches!(self, Self::Build(build) if build.purpose == Purpose::GpuTest)
     }
 
     pub fn is_download(&self) -> bool {
@@ -224,7 +234,18 @@ pub struct Build {
     pub writable: BTreeSet<String>,
     pub host_libraries: BTreeSet<String>,
     pub allow_absolute_runpaths: bool,
+    pub purpose: Purpose,
     pub hints: Hints,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    #[default]
+    Build,
+    /// A test has no output, and sees `/sys`.
+    Test,
+    /// A GPU test also sees the GPU's devices.
+    GpuTest,
 }
 
 impl Build {
@@ -241,6 +262,7 @@ impl Default for Build {
             writable: BTreeSet::new(),
             host_libraries: BTreeSet::new(),
             allow_absolute_runpaths: false,
+            purpose: Purpose::Build,
             hints: Hints::default(),
         }
     }

@@ -9,7 +9,7 @@ mod tests;
 
 pub use action::{
     Action, Build, DebianSource, Download, Format, Git, Hints, Image, Jobserver, Local, Merge, PatchFile, PoolFile,
-    Submodules, Unpack,
+    Purpose, Submodules, Unpack,
 };
 pub use graph::{Graph, Step};
 pub use pin::{Pin, PinHasher};
@@ -87,6 +87,8 @@ pub enum Role {
     From,
     /// The input wins the conflicts of a merge. The number is its rank.
     Prefer(usize),
+    /// A test is of this input, which is merged at the prefix with its closure.
+    Tested,
 }
 
 impl Role {
@@ -115,6 +117,7 @@ impl fmt::Display for Role {
             Self::Dep => f.write_str("deps"),
             Self::Runtime => f.write_str("runtime"),
             Self::From => f.write_str("from"),
+            Self::Tested => f.write_str("of"),
             Self::Prefer(rank) => write!(f, "prefer.{rank}"),
         }
     }

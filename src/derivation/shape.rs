@@ -130,6 +130,9 @@ fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
             for (name, value) in &build.params {
                 all.text(format!("params.{name}"), value);
             }
+            if action.needs_gpu() {
+                all.text("gpu", true);
+            }
             all.list("writable", &build.writable);
             all.list("host_libraries", &build.host_libraries);
             if build.allow_absolute_runpaths {

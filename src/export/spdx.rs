@@ -114,6 +114,7 @@ impl Bill {
             match input.role {
                 Role::Runtime => self.relate(&own_id, "DEPENDS_ON", &other),
                 Role::Dep => self.relate(&other, "BUILD_DEPENDENCY_OF", &own_id),
+                Role::Tested => self.relate(&own_id, "TEST_OF", &other),
                 Role::Toolchain => self.relate(&other, "BUILD_TOOL_OF", &own_id),
                 Role::Archive => self.relate(&own_id, "EXPANDED_FROM_ARCHIVE", &other),
                 Role::Patches => self.relate(&other, "PATCH_APPLIED", &own_id),

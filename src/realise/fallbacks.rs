@@ -92,6 +92,7 @@ impl Realiser<'_> {
         stored: Vec<Record>,
     ) -> Result<Option<Done>> {
         Ok(match task.work {
+            Work::LookUp if action.needs_gpu() => Some(Done::miss()),
             Work::LookUp => match self.look_up_locally(action, &task.key, stored)? {
                 LocalLookup::Found(record) => Some(Done::known(record)),
                 LocalLookup::Miss => Some(Done::miss()),
@@ -307,7 +308,13 @@ impl Realiser<'_> {
             // A file from a mirror proves none of the URLs, but a later change to them should still be noticed.
             self.store.note_urls(&job.key, urls(job.action))?;
         }
-        let record = self.store.add_record(Record::built(job.key, made.object, job.name))?;
+        let record = Record::built(job.key, made.object, job.name);
+        // The pass of a GPU test is not saved, and without `built_here` no push signs it.
+        let record = if job.action.needs_gpu() {
+            Record { built_here: false, ..record }
+        } else {
+            self.store.add_record(record)?
+        };
         Ok(Done { peak_memory: made.peak_memory, waited: made.waited, ..Done::present(record, StepState::Built) })
     }
 

@@ -9,7 +9,7 @@
 //! | `kind` | runs a derivation, with a file for each kind |
 //! | `damage` | checks inputs and targets, and has what was edited in the store made again |
 //! | `run` | records what became of each step |
-//! | `dry_run`, `check`, `repair`, `enter`, `records` | the other things that a session does |
+//! | `dry_run`, `check`, `test`, `repair`, `enter`, `records` | the other things that a session does |
 
 mod check;
 mod damage;
@@ -26,6 +26,7 @@ pub mod run;
 mod schedule;
 mod session;
 mod target;
+mod test;
 
 pub use check::Mismatch;
 pub use dry_run::PlannedStep;
@@ -35,3 +36,4 @@ pub use event::{Activity, Event};
 pub use repair::Tainted;
 pub use session::{Options, Session};
 pub use target::{Realised, StorePath, Target, is_path};
+pub use test::{TestResult, Verdict};

@@ -14,7 +14,7 @@ use crate::executor::slurm::{self, Slurm};
 use crate::executor::{Executor, Local};
 use crate::fetch::{self, Fetcher};
 use crate::recipe::{self, Recipes, Unlocked};
-use crate::store::{Contents, Object, Store};
+use crate::store::{Contents, Object, Record, Store};
 use crate::tree::{Hash, Source};
 use crate::watch::Watch;
 
@@ -117,15 +117,19 @@ impl<'a> Session<'a> {
             return path.map(Some).ok_or_else(|| Error::NotAStorePath(name.into()));
         }
         let is_link = path.is_some() && StorePath::parse_literal(name).is_none();
-        if is_link && Recipes::load(&self.options.recipes, self.watch)?.declares(name) {
+        if is_link && self.read_recipes()?.declares(name) {
             return Ok(None);
         }
         Ok(path)
     }
 
+    pub(super) fn read_recipes(&self) -> Result<Recipes> {
+        Ok(Recipes::load(&self.options.recipes, self.watch)?)
+    }
+
     /// Reads the recipes, and says which they are.
     pub fn recipes(&self) -> Result<Recipes> {
-        let recipes = Recipes::load(&self.options.recipes, self.watch)?;
+        let recipes = self.read_recipes()?;
         (self.on_event)(Event::Recipes(&recipes.describe()));
         Ok(recipes)
     }
@@ -286,9 +290,9 @@ impl<'a> Session<'a> {
         Ok(self.store.add_link(link, &merged, closure, &realised.downloads(self.store, nth)?)?)
     }
 
-    /// Uploads the closures of `objects`, with the records of `outcome` that lead a reader to them.
-    pub fn push(&self, pusher: &Pusher, objects: &[Hash], outcome: &Outcome) -> Result<Pushed> {
-        Ok(self.phase("pushing", |watch| pusher.push(self.store, objects, &outcome.records(), watch))?)
+    /// Uploads the closures of `objects`, and the records that lead a reader to them.
+    pub fn push(&self, pusher: &Pusher, objects: &[Hash], records: &[Record]) -> Result<Pushed> {
+        Ok(self.phase("pushing", |watch| pusher.push(self.store, objects, records, watch))?)
     }
 
     /// Does slow work that is no part of a run, and lets the caller show its progress.

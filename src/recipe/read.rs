@@ -17,7 +17,7 @@ use super::{Error, Options, Result};
 use crate::derivation::Role;
 
 /// The top-level tables, in the order of reading. Imports come last, so that a file's own errors are reported first.
-const TABLES: &[&str] = &["params", "fetch", "source", "toolchain", "template", "build", "merge", "import"];
+const TABLES: &[&str] = &["params", "fetch", "source", "toolchain", "template", "build", "test", "merge", "import"];
 
 /// This limit is above any real use, and low enough that imports which multiply exponentially are refused quickly.
 const MAX_IMPORTS: usize = 256;
@@ -111,6 +111,7 @@ impl Reader<'_> {
             "toolchain" => toolchain::declare(catalog, scope, name, value),
             "template" => self.drafts.add_template(Draft::read(catalog, scope, "a template", name, value)?),
             "build" => Draft::read(catalog, scope, "a build", name, value).map(|build| self.drafts.add_build(build)),
+            "test" => Draft::read_test(catalog, scope, name, value).map(|test| self.drafts.add_build(test)),
             "merge" => merge::declare(catalog, scope, name, value),
             _ => self.import(scope, name, value),
         }

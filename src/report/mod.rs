@@ -1,13 +1,16 @@
-//! A saved run as one HTML page, with no script and nothing to load, or as JSON. Nothing here prints.
+//! A saved run as one HTML page, with no script and nothing to load, or as JSON; and test results as
+//! XML. Nothing here prints.
 
 mod drawing;
 mod filter;
+mod junit;
 mod layout;
 mod page;
 mod steps;
 mod timeline;
 
 pub use filter::Filter;
+pub use junit::junit;
 pub use page::Page;
 
 use serde_json::{Value, json};

@@ -34,6 +34,7 @@ pub enum Content {
     Program(BString),
     Symlink(OsString),
     Proc,
+    Sysfs,
     SharedMemory,
     Terminals,
 }

@@ -8,6 +8,7 @@
 mod build_shell;
 mod confine;
 mod error;
+mod gpu;
 mod init;
 mod launcher;
 mod layout;
@@ -23,6 +24,7 @@ mod wire;
 
 pub use build_shell::BuildShell;
 pub use error::Error;
+pub use gpu::check_gpu_access;
 pub use memory::memory_available;
 pub use run::{Usage, probe, run};
 pub use slots::{Held, Slots};

@@ -149,23 +149,23 @@ fn mount_below(layout: &Layout, place: &Path) -> Result<(), Refusal> {
 fn mount_special(content: &Content, place: &Path) -> io::Result<()> {
     match content {
         // `/proc` is read-only, because root needs no capability to write to `/proc/sys` or `/proc/sysrq-trigger`.
-        Content::Proc => {
-            mount_new("proc", place, NOSUID_NODEV | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY | proc_times()?, "")
-        }
+        Content::Proc => mount_kernel_view("proc", "/proc", place),
+        // A bind mount of the host's `/sys` would bring the writable mounts below it, such as the cgroups.
+        Content::Sysfs => mount_kernel_view("sysfs", "/sys", place),
         Content::SharedMemory => mount_new("tmpfs", place, NOSUID_NODEV, "mode=1777"),
         Content::Terminals => mount_new("devpts", place, MsFlags::MS_NOSUID, "newinstance,ptmxmode=666,mode=620"),
         _ => set_stored_time(place),
     }
 }
 
-/// A user namespace may mount `proc` only with the same flags for access times as the host did.
-fn proc_times() -> io::Result<MsFlags> {
-    let host = statvfs("/proc")?.flags();
-    let mut flags = MsFlags::empty();
+/// Mounts `proc` or `sysfs` read-only. A user namespace may do that only with the host's flags for access times.
+fn mount_kernel_view(kind: &str, on_host: &str, place: &Path) -> io::Result<()> {
+    let host = statvfs(on_host)?.flags();
+    let mut flags = NOSUID_NODEV | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY;
     flags.set(MsFlags::MS_NOATIME, host.contains(FsFlags::ST_NOATIME));
     flags.set(MsFlags::MS_NODIRATIME, host.contains(FsFlags::ST_NODIRATIME));
     flags.set(MsFlags::MS_STRICTATIME, !host.intersects(FsFlags::ST_NOATIME | FsFlags::ST_RELATIME));
-    Ok(flags)
+    mount_new(kind, place, flags, "")
 }
 
 fn mount_new(kind: &str, place: &Path, flags: MsFlags, options: &str) -> io::Result<()> {

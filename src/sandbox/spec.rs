@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::layout::{Access, Content, Layout};
 use super::wire::{Request, Terminal};
-use super::{Result, Slots};
+use super::{Result, Slots, gpu};
 use crate::derivation::Jobserver;
 use crate::tree::EPOCH;
 
@@ -53,6 +53,10 @@ pub struct Spec {
     pub jobserver: Option<(Slots, Jobserver)>,
     /// If this is set, directories list in reverse order.
     pub shuffle: bool,
+    /// If this is set, `/sys` is there to be read.
+    pub sysfs: bool,
+    /// If this is set, the GPU's devices are there.
+    pub gpu: bool,
 }
 
 /// A mount shows a file or directory at `/in/KEY`.
@@ -127,6 +131,14 @@ impl Spec {
         layout.graft("/dev/shm", Content::SharedMemory);
         layout.graft("/dev/pts", Content::Terminals);
         layout.graft("/proc", Content::Proc);
+        if self.sysfs {
+            layout.graft("/sys", Content::Sysfs);
+        }
+        if self.gpu {
+            for device in [gpu::COMPUTE_DEVICE, gpu::RENDER_DEVICES] {
+                layout.graft(device, Content::bind(device, Access::ReadOnly)?);
+            }
+        }
         layout.graft(SCRIPT, Content::File(self.script.clone()));
         for (path, bytes) in TOOLS {
             layout.graft(path, Content::Program(bytes.into()));

@@ -1,15 +1,15 @@
-//! Reads `[build]` and `[template]`: a script with its inputs, variables and defaults.
+//! Reads `[build]`, `[test]` and `[template]`: a script with its inputs, variables and defaults.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::params::Params;
 use super::scope::{ABOUT, Reference, Scope};
-use crate::derivation::{Action, Build, Hints, Jobserver, Role};
+use crate::derivation::{Action, Build, Hints, Jobserver, Purpose, Role};
 use crate::limit::parse_size;
 use crate::recipe::Result;
 use crate::recipe::catalog::{Catalog, Head, Inputs, Work, cycle, twice};
 use crate::recipe::syntax::document::{At, Text};
-use crate::recipe::syntax::table::Value;
+use crate::recipe::syntax::table::{Table, Value};
 use crate::tree::TreePath;
 
 const KEYS: &[&str] = &[
@@ -40,6 +40,9 @@ const RESERVED: &[&str] = &["out", "prefix", "destdir", "jobs"];
 /// A build or a template as written. Its names are fully qualified, so a template may be used from another scope.
 pub struct Draft {
     head: Head,
+    purpose: Purpose,
+    /// A test is of this derivation.
+    tested: Option<Text>,
     template: Option<Text>,
     toolchain: Option<Text>,
     script: Option<String>,
@@ -65,7 +68,17 @@ pub struct Draft {
 
 impl Draft {
     pub fn read(catalog: &mut Catalog, scope: &Scope, what: &str, name: Text, value: Value) -> Result<Self> {
-        let mut table = value.table(what, &[KEYS, ABOUT])?;
+        Self::from_table(catalog, scope, name, value.table(what, &[KEYS, ABOUT])?)
+    }
+
+    pub fn read_test(catalog: &mut Catalog, scope: &Scope, name: Text, value: Value) -> Result<Self> {
+        let mut table = value.table("a test", &[&["of", "gpu"], KEYS, ABOUT])?;
+        let tested = scope.qualify(table.need("of", Value::text)?);
+        let purpose = if table.take("gpu", Value::flag)? == Some(true) { Purpose::GpuTest } else { Purpose::Test };
+        Ok(Self { purpose, tested: Some(tested), ..Self::from_table(catalog, scope, name, table)? })
+    }
+
+    fn from_table(catalog: &mut Catalog, scope: &Scope, name: Text, mut table: Table) -> Result<Self> {
         let head = scope.head(name, &mut table)?;
         let name = |value: Value| Ok(scope.qualify(value.text()?));
         let names = |value: Value| Ok(value.texts()?.into_iter().map(|name| scope.qualify(name)).collect());
@@ -93,6 +106,8 @@ impl Draft {
             memory: table.take("memory", size)?,
             memory_per_job: table.take("memory_per_job", size)?,
             scratch: table.take("scratch", size)?,
+            purpose: Purpose::Build,
+            tested: None,
             head,
         })
     }
@@ -281,8 +296,12 @@ fn join_script(before: &[String], script: &str, after: &[String]) -> String {
 fn complete(draft: Draft, params: &Params) -> Result<(Head, Build, Inputs)> {
     let head = draft.head;
     let lacks = |key| {
-        (head.at.error(format!("the build `{}` has no `{key}`", head.name)))
-            .with_hint("add it, or name a `template` that has it")
+        (head.at.error(format!(
+            "the {} `{}` has no `{key}`",
+            if draft.tested.is_some() { "test" } else { "build" },
+            head.name
+        )))
+        .with_hint("add it, or name a `template` that has it")
     };
     let toolchain = draft.toolchain.ok_or_else(|| lacks("toolchain"))?;
     let script = draft.script.ok_or_else(|| lacks("script"))?;
@@ -311,6 +330,7 @@ fn complete(draft: Draft, params: &Params) -> Result<(Head, Build, Inputs)> {
         writable: set(draft.writable),
         host_libraries: set(draft.host_libraries),
         allow_absolute_runpaths: draft.allow_absolute_runpaths.unwrap_or_default(),
+        purpose: draft.purpose,
         hints: Hints {
             jobserver: draft.jobserver.unwrap_or_default(),
             memory: draft.memory,
@@ -318,10 +338,13 @@ fn complete(draft: Draft, params: &Params) -> Result<(Head, Build, Inputs)> {
             scratch: draft.scratch,
         },
     };
+    // A test has no output that could refer to anything, so its `runtime` only fills the prefix.
+    let runtime = if draft.tested.is_some() { Role::Dep } else { Role::Runtime };
     let inputs = [(Role::Toolchain, toolchain)]
         .into_iter()
+        .chain(draft.tested.map(|name| (Role::Tested, name)))
         .chain(mounts.into_iter().map(|(key, name)| (Role::Input(key.text), name)))
         .chain(draft.deps.into_iter().flatten().map(|name| (Role::Dep, name)))
-        .chain(draft.runtime.into_iter().flatten().map(|name| (Role::Runtime, name)));
+        .chain(draft.runtime.into_iter().flatten().map(|name| (runtime.clone(), name)));
     Ok((head, build, inputs.collect()))
 }

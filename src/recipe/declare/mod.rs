@@ -5,5 +5,6 @@ pub mod merge;
 pub mod params;
 pub mod scope;
 pub mod source;
+mod test;
 pub mod toolchain;
 pub mod upstream;
