@@ -44,7 +44,7 @@ impl Context {
         if let Some(store) = self.store.get() {
             return Ok(store);
         }
-        let store = Store::open(&self.settings.store)?;
+        let store = Store::open(&self.settings.store)?.watched_by(&self.watch);
         Ok(self.store.get_or_init(|| store))
     }
 

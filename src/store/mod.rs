@@ -59,6 +59,7 @@ use fs_err as fs;
 use parking_lot::Mutex;
 
 use crate::tree::Hash;
+use crate::watch::Watch;
 use index::Index;
 use lock::Fixed;
 use process_lease::ProcessLease;
@@ -77,6 +78,8 @@ pub struct Store {
     /// When this process last checked or wrote each object.
     checked: Mutex<HashMap<Hash, Instant>>,
     taints: Taints,
+    /// This gets the warnings of the calls that take no watch, and can interrupt them.
+    watch: Watch,
     _open_lock: Lock,
 }
 
@@ -95,8 +98,15 @@ impl Store {
             in_use: Mutex::default(),
             checked: Mutex::default(),
             taints: Taints::default(),
+            watch: Watch::default(),
             _open_lock,
         })
+    }
+
+    /// Any use of an object may find damage. With this, the user hears of it.
+    pub fn watched_by(mut self, watch: &Watch) -> Self {
+        self.watch = watch.child();
+        self
     }
 
     pub fn dir(&self) -> &Path {

@@ -5,11 +5,12 @@ use serde_json::json;
 use super::*;
 
 /// `app` copies a header of `lib`, and `top` copies that. `user` reaches the header through `mid`'s references.
-/// `large` has too many files for a run with nothing to do to check.
+/// `large` has too many files for a run with nothing to do to check. The file of `twice` shares no inode with the header.
 const RECIPE: &str = r#"
     params.n = "0"
     build.lib = { template = "sh", script = "mkdir $out/include; echo good > $out/include/word.h" }
     build.app = { template = "sh", inputs.lib = "lib", script = "cat $lib/include/* > $out/f" }
+    build.twice = { template = "sh", inputs.lib = "lib", script = "cat $lib/include/* $lib/include/* > $out/f" }
     build.top = { template = "sh", inputs.app = "app", script = "cat $app/f > $out/top" }
     build.mid = { template = "sh", runtime = ["lib"], script = "echo mid > $out/mid" }
     build.user = { template = "sh", deps = ["mid"], params = ["n"], script = "cat $prefix/include/* > $out/f" }
@@ -52,10 +53,10 @@ fn no_kind_of_edit_reaches_a_build() {
 fn an_edit_costs_no_build_that_came_before_it_and_is_kept_aside() {
     let s = Space::new();
     let lib = library(&s);
-    s.drv("realise app").ok();
+    s.drv("realise twice").ok();
     sh(&lib, EDIT);
-    let built = BTreeSet::from_iter(s.drv("realise user top --json").ok().built());
-    assert_eq!(Vec::from_iter(built), ["lib", "mid", "top", "user"]);
+    let built = BTreeSet::from_iter(s.drv("realise user twice --json").ok().built());
+    assert_eq!(Vec::from_iter(built), ["lib", "mid", "user"]);
     assert_eq!(sh(s.store(), "cat damaged/*-lib/include/word.h"), "evil\n");
 }
 

@@ -122,7 +122,7 @@ impl Store {
     /// Leases an object and returns it, if it is present. It is re-hashed first after a reboot, or if its
     /// top was touched. [`Self::check`] looks at the rest of it.
     pub fn object(&self, hash: &Hash) -> Result<Option<Object>> {
-        self.object_watched(hash, &Watch::default())
+        self.object_watched(hash, &self.watch)
     }
 
     fn object_watched(&self, hash: &Hash, watch: &Watch) -> Result<Option<Object>> {
@@ -180,7 +180,7 @@ impl Store {
 
     /// The objects and all that they reference, each after its references. `None` if any of them is absent.
     pub fn closure(&self, hashes: &[Hash]) -> Result<Option<Vec<Object>>> {
-        self.closure_watched(hashes, &Watch::default())
+        self.closure_watched(hashes, &self.watch)
     }
 
     /// Like [`Self::closure`], but any re-hashing reports its progress and can be interrupted.
@@ -213,7 +213,7 @@ impl Store {
         let hash = Object::hash_of(staged.tree(), &references);
         self.lease(&hash)?;
         let _lock = self.lock_entry(&hash)?;
-        if let Some(row) = self.check_locked(&hash, &Watch::default())? {
+        if let Some(row) = self.check_locked(&hash, &self.watch)? {
             self.note_checked(&hash);
             return Ok(self.mark_in_use(row));
         }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::sysinfo::sysinfo;
 
 use super::inspect::{Flaw, Flaws, InodeHashes, PathContents, move_aside};
+use super::stat::Entries;
 use crate::store::disk;
 use crate::store::disk::folder::{At, remove_tree};
 use crate::store::index::Row;
@@ -69,7 +70,9 @@ impl Store {
     /// Like [`Self::verify_if_needed`], but every file's size, mode and time is checked too.
     pub(in crate::store) fn check_locked(&self, hash: &Hash, watch: &Watch) -> Result<Option<Row>> {
         match self.index.object(hash)? {
-            Some(row) if !self.is_trusted(&row) || !self.looks_intact(hash, watch)? => self.verify_for_use(row, watch),
+            Some(row) if !self.is_trusted(&row) || !self.looks_intact(hash, Entries::Counted, watch)? => {
+                self.verify_for_use(row, watch)
+            }
             row => Ok(row),
         }
     }
