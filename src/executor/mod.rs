@@ -3,6 +3,7 @@
 mod error;
 pub mod remote;
 pub mod slurm;
+mod warnings;
 
 pub use error::{Error, Result};
 
@@ -47,6 +48,9 @@ impl Executor for Local {
     }
 
     fn build(&self, context: Context, job: &Job, build: &Build, watch: &Watch) -> Result<Made> {
-        Ok(builder::build(context, job, build, &context.store.log_path(&job.key), watch)?)
+        let log = context.store.log_path(&job.key);
+        let made = builder::build(context, job, build, &log, watch)?;
+        warnings::report(&log, job.name, watch);
+        Ok(made)
     }
 }

@@ -129,19 +129,24 @@ impl<'a> Session<'a> {
 
     /// Reads the recipes, and says which they are.
     pub fn recipes(&self) -> Result<Recipes> {
+        self.recipes_for(&[])
+    }
+
+    /// Reads the recipes, and says which they are and which hrx-rs, if any, `names` are built from.
+    fn recipes_for(&self, names: &[String]) -> Result<Recipes> {
         let recipes = self.read_recipes()?;
-        (self.on_event)(Event::Recipes(&recipes.describe()));
+        (self.on_event)(Event::Recipes(&recipes.describe_for(names)));
         Ok(recipes)
     }
 
     /// Returns the graph that some derivations need, and the step of each. The lock is left as it is.
     pub fn graph(&self, names: &[String]) -> Result<(Graph, Vec<Step>)> {
-        self.lower(&self.recipes()?, names)
+        self.lower(&self.recipes_for(names)?, names)
     }
 
     /// Works like [`graph`](Self::graph), but first fills in what the lock lacks.
     pub fn locked_graph(&self, names: &[String]) -> Result<(Graph, Vec<Step>)> {
-        self.lock(&mut self.recipes()?, names)
+        self.lock(&mut self.recipes_for(names)?, names)
     }
 
     fn lower(&self, recipes: &Recipes, names: &[String]) -> Result<(Graph, Vec<Step>)> {

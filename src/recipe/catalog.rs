@@ -47,6 +47,10 @@ pub enum Work {
         query: Box<Query>,
         part: Part,
     },
+    /// A text file that lists the locked packages of the declaration at this index.
+    PackageList {
+        toolchain: usize,
+    },
 }
 
 impl From<Action> for Work {

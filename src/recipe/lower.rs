@@ -54,6 +54,11 @@ impl Lowering<'_> {
         let action = match work {
             Work::Known(action) => Action::clone(action),
             Work::Files(place) => Action::Local(self.scan(head, place)?),
+            Work::PackageList { toolchain } => {
+                // The toolchain was an input only so that the graph would hold it, and drv would lock it.
+                inputs.clear();
+                self.package_list(*toolchain)
+            }
             Work::Locked { entry, query, part } => match self.recipes.entry(entry, query) {
                 Some(entry) => self.locked(head, entry, part, &mut inputs, &mut about)?,
                 None => locked::unlocked(part),
@@ -62,6 +67,17 @@ impl Lowering<'_> {
         let name = head.name.clone();
         let origin = head.at.to_string();
         Ok(self.graph.add(Derivation { name, action, inputs, origin, about, internal: head.internal }))
+    }
+
+    /// Lists the locked packages of a toolchain as `dpkg-query -W` would. An overridden toolchain has none.
+    fn package_list(&self, toolchain: usize) -> Action {
+        let mut lines = Vec::new();
+        if let Work::Locked { entry, query, .. } = &self.recipes.catalog.declarations[toolchain].work {
+            let Some(entry) = self.recipes.entry(entry, query) else { return Action::Unlocked { kind: "path" } };
+            lines.extend(entry.files.iter().map(|file| format!("{}\t{}\n", file.name, file.version)));
+        }
+        lines.sort();
+        Action::Local(in_memory(Path::new("packages"), lines.concat().into_bytes()))
     }
 
     fn scan(&self, head: &Head, place: &Place) -> Result<Local> {

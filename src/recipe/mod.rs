@@ -13,8 +13,10 @@ pub mod init;
 mod lock;
 mod lower;
 mod manifest;
+mod pin_values;
 mod place;
 mod read;
+mod refusal;
 mod source_package;
 mod syntax;
 
@@ -24,7 +26,9 @@ use std::path::{Path, PathBuf};
 use catalog::{Catalog, Declaration, Links, Work};
 pub use error::{Error, Result};
 use lock::{Lock, LockEntry, Query};
-use place::Place;
+use place::{Place, nearest};
+use read::Bundle;
+use refusal::Refusal;
 
 use crate::derivation::{Action, Graph, Role, Step};
 use crate::fetch::{Fetcher, PackageQuery};
@@ -34,9 +38,6 @@ use crate::watch::Watch;
 
 /// The directory that is looked for when `-f` is not given.
 pub const DIRECTORY: &str = "derivations";
-
-/// Where a checkout of hrx-rs keeps its manifest.
-const CHECKOUT_MANIFEST: &str = "native/release-inputs.json";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -57,6 +58,8 @@ pub struct Recipes {
     other_locks: Vec<Lock>,
     /// Pairs of a prefix and a warning. The warning is shown once, when a graph includes a name with that prefix.
     warnings: parking_lot::Mutex<Vec<(String, String)>>,
+    refusals: Vec<Refusal>,
+    bundles: Vec<Bundle>,
 }
 
 /// A lock entry that is not resolved yet. `name` is a step that needs it.
@@ -81,7 +84,8 @@ impl Recipes {
     pub fn load(options: &Options, watch: &Watch) -> Result<Self> {
         let found = options.file.clone().or_else(|| nearest(DIRECTORY, Path::is_dir));
         let place = found.map_or_else(Place::built_in, Place::Disk);
-        let read::Read { catalog, locks: mut other_locks, imports } = read::read(&place, options)?;
+        let read::Read { catalog, locks: mut other_locks, warnings, refusals, bundles, .. } =
+            read::read(&place, options)?;
         watch.check()?;
         let links = catalog.link()?;
         let lock_file = match read::lock_beside(&place) {
@@ -92,8 +96,7 @@ impl Recipes {
             }
         };
         let lock = Lock::read(&Place::Disk(lock_file.clone()))?;
-        let warnings = Vec::from_iter(imports.iter().filter_map(passed_over)).into();
-        Ok(Self { place, catalog, links, lock_file, lock, other_locks, warnings })
+        Ok(Self { place, catalog, links, lock_file, lock, other_locks, warnings: warnings.into(), refusals, bundles })
     }
 
     /// Names these recipes for a message.
@@ -102,6 +105,17 @@ impl Recipes {
             Place::BuiltIn(_) => "the built-in recipes".into(),
             Place::Disk(path) => format!("`{}`", path.display()),
         }
+    }
+
+    /// Names these recipes for a message, with each release or checkout of hrx-rs that `names` are built from.
+    pub fn describe_for(&self, names: &[String]) -> String {
+        let targets: Vec<_> = names.iter().filter_map(|name| self.catalog.find(name).ok()).collect();
+        let reached = self.links.reach(&targets);
+        let mut description = self.describe();
+        for bundle in self.bundles.iter().filter(|bundle| self.reaches(&reached, &bundle.prefix)) {
+            description += &format!(", with {}", bundle.describe(&self.catalog));
+        }
+        description
     }
 
     /// Returns whether `name` is the full name or the last part of the name of any derivation.
@@ -114,12 +128,20 @@ impl Recipes {
     pub fn graph(&self, names: &[String], store: &Store, watch: &Watch) -> Result<(Graph, Vec<Step>)> {
         let targets = self.targets(names)?;
         let reached = self.links.reach(&targets);
-        let reaches =
-            |prefix: &str| reached.iter().any(|&index| self.catalog.declarations[index].head.name.starts_with(prefix));
-        for (_, warning) in self.warnings.lock().extract_if(.., |(prefix, _)| reaches(prefix)) {
+        for (_, warning) in self.warnings.lock().extract_if(.., |(prefix, _)| self.reaches(&reached, prefix)) {
             watch.warn(warning);
         }
+        match refusal::error_for(&self.refusals, &reached) {
+            // A command with no names, such as `drv list`, asks for no result.
+            Some(error) if names.is_empty() => watch.warn(error.to_string()),
+            Some(error) => return Err(error),
+            None => {}
+        }
         lower::lower(self, &reached, &targets, store, watch)
+    }
+
+    fn reaches(&self, reached: &[usize], prefix: &str) -> bool {
+        reached.iter().any(|&index| self.catalog.declarations[index].head.name.starts_with(prefix))
     }
 
     fn targets(&self, names: &[String]) -> Result<Vec<usize>> {
@@ -241,25 +263,4 @@ impl Recipes {
     fn entry(&self, name: &str, query: &Query) -> Option<&LockEntry> {
         [&self.lock].into_iter().chain(&self.other_locks).find_map(|lock| lock.get(name, query))
     }
-}
-
-/// Returns a warning if an import ignores this checkout's own manifest, with the prefix of the imported names.
-fn passed_over((name, import): (&String, &read::Imported)) -> Option<(String, String)> {
-    if import.overridden || import.place.path().file_name() != Path::new(CHECKOUT_MANIFEST).file_name() {
-        return None;
-    }
-    let own = Place::Disk(nearest(CHECKOUT_MANIFEST, Path::is_file)?);
-    let used = match &import.place {
-        Place::BuiltIn(_) => "the built-in manifest".into(),
-        used if used.identity() == own.identity() => return None,
-        used => format!("`{used}`"),
-    };
-    let warning = format!("using {used}, not this checkout's `{own}`; `--override {name}={own}` takes that one");
-    Some((format!("{name}/"), warning))
-}
-
-/// Finds `name` in the current directory or its nearest ancestor, and returns a relative path to it.
-fn nearest(name: &str, wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
-    let depth = std::env::current_dir().ok()?.ancestors().count();
-    (0..depth).map(|up| Path::new(&"../".repeat(up)).join(name)).find(|path| wanted(path))
 }

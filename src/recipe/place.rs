@@ -82,8 +82,8 @@ impl Place {
         }
     }
 
-    /// Lists this directory's `*.toml` files by name. Hidden files are skipped, since editors and macOS create them.
-    pub fn recipes(&self) -> io::Result<Vec<Self>> {
+    /// Lists this directory's `*.EXTENSION` files by name. Hidden files are skipped, since editors and macOS create them.
+    pub fn files_with_extension(&self, extension: &str) -> io::Result<Vec<Self>> {
         let mut paths: Vec<PathBuf> = match self {
             Self::Disk(dir) => std::fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
             Self::BuiltIn(dir) => {
@@ -93,7 +93,7 @@ impl Place {
         paths.sort();
         let names = paths.iter().filter_map(|path| path.file_name());
         let places = names.filter(|name| !name.as_encoded_bytes().starts_with(b".")).map(|name| self.join(name));
-        Ok(places.filter(|place| place.has_extension("toml") && !place.is_dir()).collect())
+        Ok(places.filter(|place| place.has_extension(extension) && !place.is_dir()).collect())
     }
 }
 
@@ -104,6 +104,12 @@ impl fmt::Display for Place {
             Self::BuiltIn(path) => write!(f, "<built-in>/{}", path.display()),
         }
     }
+}
+
+/// Finds `name` in the current directory or its nearest ancestor, and returns a relative path to it.
+pub fn nearest(name: &str, wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+    let depth = std::env::current_dir().ok()?.ancestors().count();
+    (0..depth).map(|up| Path::new(&"../".repeat(up)).join(name)).find(|path| wanted(path))
 }
 
 /// Lists the built-in files at or below `under`, each with its path relative to `under` and its contents.

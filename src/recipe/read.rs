@@ -1,16 +1,19 @@
 //! Reads a set of recipes and all that it imports.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::catalog::{Catalog, Work, ends_with_part};
+use super::catalog::{Catalog, Declaration, Work, ends_with_part};
 use super::declare::build::{Draft, Drafts};
 use super::declare::params::Params;
 use super::declare::scope::{ABOUT, Scope};
 use super::declare::{merge, source, toolchain};
-use super::lock::{self, Lock};
+use super::lock::{self, Lock, Part};
+use super::manifest::checkout::Checkout;
 use super::manifest::{self, Import};
+use super::pin_values::PinValues;
 use super::place::Place;
+use super::refusal::Refusal;
 use super::syntax::document::{Document, Text};
 use super::syntax::table::Value;
 use super::{Error, Options, Result};
@@ -22,22 +25,53 @@ const TABLES: &[&str] = &["params", "fetch", "source", "toolchain", "template", 
 /// This limit is above any real use, and low enough that imports which multiply exponentially are refused quickly.
 const MAX_IMPORTS: usize = 256;
 
-/// The value of an entry of `pins` whose download `--override` has replaced.
-const OVERRIDDEN: &str = "overridden";
-
+#[derive(Default)]
 pub struct Read {
     pub catalog: Catalog,
     /// The locks of imported recipes.
     pub locks: Vec<Lock>,
     /// The imports, by their full names.
     pub imports: HashMap<String, Imported>,
+    pub refusals: Vec<Refusal>,
+    /// Pairs of the prefix of an import's names and a warning about that import.
+    pub warnings: Vec<(String, String)>,
+    /// The imports that feed a bundle of hrx-rs.
+    pub bundles: Vec<Bundle>,
 }
 
 pub struct Imported {
     pub place: Place,
-    pub overridden: bool,
     /// The parsed JSON, if the import is a manifest.
     pub manifest: Option<serde_json::Value>,
+}
+
+/// An import of a manifest that has the key `hrx_rs`.
+pub struct Bundle {
+    pub prefix: String,
+    pub manifest: Place,
+    /// The name of the source of hrx-rs.
+    pub source: Text,
+    /// The checkout that replaces that source.
+    pub checkout: Option<Checkout>,
+}
+
+impl Bundle {
+    /// Says which hrx-rs the bundle is built from.
+    pub fn describe(&self, catalog: &Catalog) -> String {
+        let source = catalog.get(&self.source.text).map(|index| &catalog.declarations[index]);
+        if let Some(Work::Files(dir)) = source.map(|source| &source.work) {
+            return format!("hrx-rs in `{dir}` and the manifest `{}`", self.manifest);
+        }
+        let release = match source.and_then(|source| source.head.about.version.as_ref()) {
+            Some(version) => format!("hrx-rs {version}"),
+            None => "hrx-rs".into(),
+        };
+        match (&self.checkout, &self.manifest) {
+            (Some(checkout), _) => format!("the checkout of {release} in `{}`", checkout.root()),
+            (None, Place::Disk(_)) => format!("{release} and the manifest `{}`", self.manifest),
+            (None, Place::BuiltIn(_)) => format!("{release} as released"),
+        }
+    }
 }
 
 struct Reader<'a> {
@@ -54,14 +88,14 @@ struct Reader<'a> {
 pub fn read(place: &Place, options: &Options) -> Result<Read> {
     let mut reader = Reader {
         options,
-        read: Read { catalog: Catalog::default(), locks: Vec::new(), imports: HashMap::new() },
+        read: Read::default(),
         params: Params::default(),
         drafts: Drafts::default(),
         open: Vec::new(),
         used_overrides: HashSet::new(),
     };
     if is_manifest(place) {
-        manifest::declare(&mut reader.read.catalog, "", place, &Import::default())?;
+        reader.manifest("", place, &Import::default())?;
     } else {
         reader.recipes("", place)?;
     }
@@ -80,7 +114,9 @@ pub fn lock_beside(place: &Place) -> Place {
 impl Reader<'_> {
     fn recipes(&mut self, prefix: &str, place: &Place) -> Result<()> {
         let files = match place.is_dir() {
-            true => place.recipes().map_err(|cause| Error::Read { file: place.to_string(), cause })?,
+            true => {
+                place.files_with_extension("toml").map_err(|cause| Error::Read { file: place.to_string(), cause })?
+            }
             false => vec![place.clone()],
         };
         if files.is_empty() {
@@ -128,7 +164,7 @@ impl Reader<'_> {
         if let Some((name, _)) = replacement {
             self.used_overrides.insert(name);
         }
-        let place = replacement.map_or_else(|| declared.clone(), |(_, path)| Place::Disk(path.clone()));
+        let mut place = replacement.map_or_else(|| declared.clone(), |(_, path)| Place::Disk(path.clone()));
         let prefix = format!("{}/", head.name);
 
         match self.read.imports.get(&head.name) {
@@ -148,8 +184,16 @@ impl Reader<'_> {
             None => {}
         }
         let manifest = if is_manifest(&declared) {
-            let import = Import::read(&mut table)?;
-            manifest::declare(&mut self.read.catalog, &prefix, &place, &import).map(Some)
+            let import = Import::read(scope, &mut table)?;
+            match Checkout::nearest().filter(|_| replacement.is_none()) {
+                Some(checkout) if import.checkout => self.checkout_manifest(&prefix, &mut place, &checkout, &import),
+                Some(checkout) => {
+                    self.warn_of_ignored_checkout(&head.name, &place, &checkout);
+                    self.manifest(&prefix, &place, &import)
+                }
+                None => self.manifest(&prefix, &place, &import),
+            }
+            .map(Some)
         } else {
             table.finish(if declared == Place::built_in() { "`builtin`" } else { "a `file` of recipes" })?;
             self.read.locks.push(Lock::read(&lock_beside(&place))?);
@@ -160,58 +204,93 @@ impl Reader<'_> {
             Error::Read { .. } => head.at.error(error).with_hint("`file` is relative to the recipe's own file"),
             error => error,
         })?;
-        self.read.imports.insert(head.name, Imported { place, overridden: replacement.is_some(), manifest });
+        self.read.imports.insert(head.name, Imported { place, manifest });
         Ok(())
+    }
+
+    fn manifest(&mut self, prefix: &str, place: &Place, import: &Import) -> Result<serde_json::Value> {
+        let declared = manifest::declare(&mut self.read.catalog, prefix, place, import)?;
+        self.read.refusals.extend(declared.refusals);
+        self.read.warnings.extend(declared.warnings.into_iter().map(|warning| (prefix.into(), warning)));
+        if let Some(source) = import.hrx_rs.clone() {
+            let checkout = Checkout::of(place).filter(|checkout| import.checkout && checkout.has_notices());
+            self.read.bundles.push(Bundle { prefix: prefix.into(), manifest: place.clone(), source, checkout });
+        }
+        Ok(declared.json)
+    }
+
+    /// Imports the manifest of `checkout`, and sets `place` to it. If that manifest cannot be imported, the one at
+    /// `place` declares the names that the recipes refer to, and each of them is refused with the checkout's error.
+    fn checkout_manifest(
+        &mut self,
+        prefix: &str,
+        place: &mut Place,
+        checkout: &Checkout,
+        import: &Import,
+    ) -> Result<serde_json::Value> {
+        let Err(error) = manifest::declare(&mut Catalog::default(), prefix, &checkout.manifest(), import) else {
+            *place = checkout.manifest();
+            return self.manifest(prefix, place, import);
+        };
+        let first = self.read.catalog.declarations.len();
+        let declared = manifest::declare(&mut self.read.catalog, prefix, place, import)?;
+        self.read.refusals.push(Refusal::of_all(first..self.read.catalog.declarations.len(), &error));
+        Ok(declared.json)
+    }
+
+    /// Warns if the import `name` reads another copy of the manifest than that of the checkout around it.
+    fn warn_of_ignored_checkout(&mut self, name: &str, used: &Place, checkout: &Checkout) {
+        let own = checkout.manifest();
+        if used.path().file_name() == own.path().file_name() && used.identity() != own.identity() {
+            let warning =
+                format!("using `{used}`, not this checkout's `{own}`; `--override {name}={own}` takes that one");
+            self.read.warnings.push((format!("{name}/"), warning));
+        }
     }
 
     fn finish(mut self) -> Result<Read> {
         for (name, value) in &self.options.set {
             self.params.set(name, value)?;
         }
-        let Read { catalog, imports, .. } = &mut self.read;
+        let Read { catalog, imports, refusals, bundles, .. } = &mut self.read;
         let overrides: Vec<_> =
             self.options.overrides.iter().filter(|(name, _)| !self.used_overrides.contains(&**name)).collect();
-        self.drafts.finish(catalog, &self.params, |catalog, name| match name.text.split_once(':') {
-            Some((import, entry)) => manifest_entry(imports, &name.with(import), entry),
-            None => pin_of(catalog, name, &overrides),
-        })?;
+        let mut checkouts = Vec::new();
+        for bundle in &*bundles {
+            let source = catalog.resolve(&bundle.source)?;
+            if let Some(checkout) = &bundle.checkout {
+                checkout.replace_source(catalog, source)?;
+                checkouts.push(source);
+            }
+        }
+        let values = PinValues { imports, overrides: &overrides, checkouts: &checkouts };
+        self.drafts.finish(catalog, &self.params, |catalog, name| values.get(catalog, name))?;
         toolchain::note_images(catalog)?;
+        declare_package_lists(catalog)?;
         for (name, path) in overrides {
-            replace(catalog, name, path)?;
+            let index = replace(catalog, name, path)?;
+            // The user's own file is not out of date.
+            refusals.retain(|refusal| refusal.declarations != (index..index + 1));
         }
         Ok(self.read)
     }
 }
 
-/// Returns the pin of a download. For a source, it returns the pin of the download that the source comes from.
-fn pin_of(catalog: &Catalog, name: &Text, overrides: &[&(String, PathBuf)]) -> Result<String> {
-    let parts = ["", "/tree", "/archive"].map(|part| catalog.get(&format!("{}{part}", name.text)));
-    for index in parts.into_iter().flatten() {
-        if overrides.iter().any(|(name, _)| catalog.find(name).is_ok_and(|found| found == index)) {
-            return Ok(OVERRIDDEN.into());
-        } else if let Some(pin) = catalog.declarations[index].action().and_then(|action| action.pin()) {
-            return Ok(pin);
+/// Declares `NAME/packages` for each toolchain that has packages.
+fn declare_package_lists(catalog: &mut Catalog) -> Result<()> {
+    for index in 0..catalog.declarations.len() {
+        let Declaration { head, work, .. } = &catalog.declarations[index];
+        let list = head.part("packages").internal();
+        if matches!(work, Work::Locked { part: Part::Packages, .. }) && catalog.get(&list.name).is_none() {
+            let toolchain = Text { text: head.name.clone(), at: head.at.clone() };
+            catalog.add(list, Work::PackageList { toolchain: index }, vec![(Role::Base, toolchain)])?;
         }
     }
-    catalog.resolve(name)?;
-    Err(name.at.error(format!("`{}` has no pin in the recipes", name.text)).with_hint("name a download or its source"))
+    Ok(())
 }
 
-/// Returns an entry of a manifest as text. A string is unquoted, a missing entry is empty, and any other value is JSON.
-fn manifest_entry(imports: &HashMap<String, Imported>, import: &Text, entry: &str) -> Result<String> {
-    let Some(manifest) = imports.get(&import.text).and_then(|imported| imported.manifest.as_ref()) else {
-        let error = import.at.error(format!("no import of a manifest is called `{}`", import.text));
-        return Err(error.suggesting(&import.text, imports.keys().map(String::as_str)));
-    };
-    Ok(match manifest.pointer(&format!("/{entry}")) {
-        None | Some(serde_json::Value::Null) => String::new(),
-        Some(serde_json::Value::String(text)) => text.clone(),
-        Some(value) => value.to_string(),
-    })
-}
-
-/// Applies `--override NAME=PATH`. The replacement keeps the derivation's runtime references.
-fn replace(catalog: &mut Catalog, name: &str, path: &Path) -> Result<()> {
+/// Applies `--override NAME=PATH`, and returns the index of the declaration, which keeps its runtime references.
+fn replace(catalog: &mut Catalog, name: &str, path: &Path) -> Result<usize> {
     let index = catalog.find(name)?;
     if let Err(cause) = path.metadata() {
         return Err(Error::new(format!("`--override {name}`: cannot read `{}`: {cause}", path.display()))
@@ -220,5 +299,5 @@ fn replace(catalog: &mut Catalog, name: &str, path: &Path) -> Result<()> {
     let declaration = &mut catalog.declarations[index];
     declaration.work = Work::Files(Place::Disk(path.into()));
     declaration.inputs.retain(|(role, _)| *role == Role::Runtime);
-    Ok(())
+    Ok(index)
 }

@@ -251,7 +251,7 @@ fn packages_on_an_image_are_resolved_against_its_sources_keys_and_packages_at_th
     // A host with no apt makes the same choices.
     let lock = s.read("derivations/drv.lock");
     std::fs::remove_file(s.path("derivations/drv.lock")).unwrap();
-    let mirror = format!("debian={}", without_apt::real_mirror());
+    let mirror = format!("debian={}", real_mirror());
     let without_apt = |package| realise(package).env("PATH", s.path("nothing")).env("DRV_ARCHIVES", &mirror);
     assert_eq!(without_apt("tool++").ok().path(), output.path());
     assert_eq!(s.read("derivations/drv.lock"), lock);

@@ -50,12 +50,6 @@ fn a_wait_that_would_pass_the_timeout_is_not_begun() {
     assert_eq!(server.requests().len(), 1);
 }
 
-/// The URL of this machine's Debian mirror.
-pub fn real_mirror() -> String {
-    let script = "apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' 'Component: main'";
-    sh("/", script).lines().next().unwrap().into()
-}
-
 /// drv with nothing on its `PATH`. The real mirror is the last one, since it supplies apt itself.
 pub fn without_apt(s: &Space, mirrors: &[&str], arguments: &str) -> Drv {
     let real = real_mirror();

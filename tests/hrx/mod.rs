@@ -1,6 +1,11 @@
 //! The `hrx` recipe and the pins of its manifest. No test reaches a real upstream host.
 
+mod checkout;
+mod crates;
+mod image;
+mod preimage;
 mod rehearsal;
+mod stand_ins;
 mod upstream;
 
 use std::collections::BTreeSet;
@@ -12,6 +17,8 @@ use crate::support::*;
 use upstream::Upstream;
 
 pub const MANIFEST: &str = include_str!("../../derivations/hrx/release-inputs.json");
+
+const MANIFEST_0_12: &str = include_str!("../../derivations/hrx/release-inputs-0.12.0.json");
 
 pub fn manifest() -> Value {
     serde_json::from_str(MANIFEST).unwrap()
@@ -31,7 +38,10 @@ fn all_41_pins_are_listed() {
         .chain([&manifest["build_image"]]);
     let pins: BTreeSet<_> = pins.map(|pin| pin.as_str().unwrap().rsplit(':').next().unwrap()).collect();
     let listed = listed(&Space::new(), "", "pin");
-    let listed = listed.iter().filter(|(name, _)| name.starts_with("pins/")).filter_map(|(_, pin)| pin.as_str());
+    let listed = listed
+        .iter()
+        .filter(|(name, _)| name.starts_with("pins/") && !name.contains("flatcc"))
+        .filter_map(|(_, pin)| pin.as_str());
     assert_eq!((pins.len(), listed.collect()), (41, pins));
 }
 
@@ -47,23 +57,17 @@ fn offline_names_every_missing_input_and_no_other_pin() {
         }
     }
     values(&manifest["hrx"]["patches"]).for_each(|pin| _ = output.says(pin.as_str().unwrap()));
-    output.says(manifest["build_image"].as_str().unwrap()).says("hrx-rs.git").says("hrx-toolchain");
+    output.says(manifest["build_image"].as_str().unwrap()).says("hrx-rs.git").says("hrx-toolchain").says("flatcc");
     assert!(!output.stderr.contains("llvm-project"));
 }
 
 #[test]
-fn a_checkouts_own_manifest_is_never_passed_over_in_silence() {
+fn a_script_can_warn_of_what_must_be_reviewed() {
     let s = Space::new();
-    s.write("native/release-inputs.json", MANIFEST);
-    let way_out = "`--override pins=native/release-inputs.json`";
-    s.drv("realise hrx --offline").fails().says("using the built-in manifest").says(way_out);
-    for quiet in ["list hrx --override pins=native/release-inputs.json", "list rocm"] {
-        assert!(!s.drv(quiet).ok().stderr.contains("warning"), "{quiet}");
-    }
-    s.drv("init --builtin").ok();
-    s.drv("list hrx").ok().says("using `derivations/hrx/release-inputs.json`").says(way_out);
-    s.write("derivations/hrx.toml", s.read("derivations/hrx.toml").replace("hrx/release-", "../native/release-"));
-    assert!(!s.drv("list hrx").ok().stderr.contains("warning"));
+    s.recipe("build.a = { template = 'sh', script = 'echo warning: noise; seq -f \"drv-warning: %g\" 101' }");
+    let output = s.drv("realise a").ok();
+    output.says("warning: `a`: 1\n").says("warning: `a`: 100\n").says("`a` has more warnings");
+    assert!(!output.stderr.contains("noise") && !output.stderr.contains("`a`: 101"));
 }
 
 const OWN: &str = "-f release/native/release-inputs.json";
@@ -118,17 +122,11 @@ fn each_failure_names_the_manifests_entry_and_the_next_step() {
 #[test]
 #[ignore = "needs Debian's sources, and the crate hrx-rs through cargo"]
 fn the_real_bytes_within_reach_meet_the_users_pins() {
-    let debian = Space::real();
-    debian.write(
-        "derivations/r.toml",
-        ["bzip2", "elfutils"]
-            .map(|name| format!("source.{name} = {{ debian = '{name}', suite = 'trixie' }}\n"))
-            .concat(),
-    );
-    let tarballs = debian.drv("realise --no-link bzip2/archive elfutils/archive").ok().stdout.replace('\n', " ");
     let s = Space::new();
-    let unpacked = "${CARGO_HOME:-$HOME/.cargo}/registry/src/*/hrx-rs-0.3.0";
-    sh(s.dir(), &format!("cargo info -q hrx-rs@0.3.0; set -- {unpacked}; cp -R \"$1\" mirror; cp {tarballs} mirror"));
+    stand_ins::unpack_crate("hrx-rs", "0.3.0", &s.path("mirror"));
+    for (name, bytes) in stand_ins::debian_tarballs() {
+        s.write(format!("mirror/{name}"), bytes);
+    }
     assert_eq!(serde_json::from_str::<Value>(&s.read("mirror/native/release-inputs.json")).unwrap(), manifest());
 
     let realise = |arguments: &str| s.drv(format!("realise --offline --mirror mirror {arguments}"));

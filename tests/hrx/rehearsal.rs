@@ -1,45 +1,17 @@
 //! The shipped recipe from end to end, with only the manifest and hrx-rs replaced.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::upstream::Upstream;
 use crate::support::*;
 
-/// A small Debian with no compiler, as the real image has none, in a registry of its own.
-fn serve_image(upstream: &mut Upstream) -> Daemon {
-    let s = &upstream.space;
-    s.write(
-        "base/r.toml",
-        "toolchain.base.packages = ['dash', 'coreutils', 'sed', 'grep', 'findutils', 'tar', 'gzip']",
-    );
-    let root = s.drv("realise base -f base --no-link").ok().path();
-    let port = free_port();
-    let storage = json!({ "filesystem": { "rootdirectory": s.path("registry") } });
-    let config = json!({ "version": "0.1", "storage": storage, "http": { "addr": format!("127.0.0.1:{port}") } });
-    let mut registry = Command::new("docker-registry");
-    registry.arg("serve").arg(s.write("registry.yml", config.to_string())).stdout(Stdio::null()).stderr(Stdio::null());
-    let registry = Daemon::start(registry, port);
-    let script = format!(
-        r#"cp -R {root:?} root; chmod -R u+w root; mkdir -p root/var/lib/dpkg root/etc/apt
-        for deb in $(find store -name '*.deb'); do dpkg-deb -f "$deb"; printf 'Status: install ok installed\n\n'; done \
-          > root/var/lib/dpkg/status
-        echo 'deb http://localhost/debian bookworm main' > root/etc/apt/sources.list
-        tar -I 'gzip -1' -cf layer.tar.gz -C root .
-        skopeo --insecure-policy copy -q --dest-tls-verify=false --digestfile digest \
-          tarball:layer.tar.gz docker://127.0.0.1:{port}/base"#
-    );
-    sh(s.dir(), &script);
-    upstream.manifest["build_image"] = format!("127.0.0.1:{port}/base@{}", s.read("digest")).into();
-    upstream.save();
-    registry
-}
-
 fn realise(s: &Space, upstream: &Upstream, arguments: &str) -> Drv {
     let [pins, checkout] = ["release/native/release-inputs.json", "hrx-rs"].map(|path| upstream.space.path(path));
+    let flatcc = upstream.space.path("trees/fmt");
     s.drv(format!("realise --json --override pins={pins:?} --override hrx-rs={checkout:?} {arguments}"))
+        .arg(format!("--override=flatcc={}", flatcc.display()))
 }
 
 /// What a program gets from the bundle's libraries when it loads them by path, as hrx-rs does.
@@ -60,7 +32,9 @@ fn read_json(path: impl AsRef<Path>) -> Value {
 #[ignore = "needs Debian's packages, docker-registry and skopeo"]
 fn the_shipped_recipe_makes_the_bundle_from_stand_ins() {
     let mut upstream = Upstream::new();
-    let _registry = serve_image(&mut upstream);
+    let (_registry, image) = super::image::serve(&upstream.space);
+    upstream.manifest["build_image"] = image.into();
+    upstream.save();
     let s = Space::new();
     let first = realise(&s, &upstream, "hrx").ok().path();
     the_bundle_is_complete(&s, &upstream, &first);
@@ -127,12 +101,12 @@ fn only_what_a_change_reaches_runs_again(s: &Space, upstream: &mut Upstream) {
     upstream.publish("zlib", b"a new version");
     upstream.manifest["therock"]["submodules"][2]["pin_sha"] = "a".repeat(40).into();
     upstream.save();
-    assert_eq!(realise(s, upstream, "hrx").ok().built(), [""; 0]);
+    assert_eq!(realise(s, upstream, "hrx").ok().built(), ["hrx", "hrx-review"]);
 
     upstream.set_patch(7, "7", "80");
     let output = realise(s, upstream, "hrx").ok();
     let patching = ["pins/hrx-system", "pins/hrx-system/patches", "pins/patches/0008-export-owned-gpu-dmabuf.patch"];
-    assert_eq!(output.built(), [&["hrx", "hrx-libraries"][..], &patching].concat());
+    assert_eq!(output.built(), [&["hrx", "hrx-libraries", "hrx-review"][..], &patching].concat());
     assert_eq!(call(s, &output.path()), "80 gfx1151 1151");
 
     upstream.set_licence("LICENSE-1.txt", "new terms");
@@ -152,12 +126,13 @@ fn each_failure_explains_itself(s: &Space, upstream: &mut Upstream) {
     fails(upstream, "--set hrx_cmake_flags=-DIREE_BUILD_TESTS=ON").says("wants to download `googletest`");
 
     upstream.space.write("hrx-rs/native/licenses/LICENSE-2.txt", "unreviewed");
+    realise(s, upstream, "hrx").ok().says("`LICENSE-2.txt` differs from the text that bundle.json lists");
+    assert_eq!(s.read("result/LICENSE-2.txt"), "unreviewed");
+
     let bz2 = upstream.reviewed["files"].as_object_mut().unwrap().remove("librocm_sysdeps_bz2.so").unwrap();
     upstream.reviewed["files"]["librocm_sysdeps_bz3.so"] = bz2;
     upstream.save();
-    let output = fails(upstream, "");
-    output.says(format!("`LICENSE-2.txt` in native/licenses of hrx-rs has the SHA-256 {}", sha256("unreviewed")));
-    output.says("`librocm_sysdeps_bz3.so` is in bundle.json, but not in downloads.upstream-deps.tar.zst");
+    fails(upstream, "").says("`librocm_sysdeps_bz3.so` is in bundle.json, but not in downloads.upstream-deps.tar.zst");
 
     upstream.reviewed["files"].as_object_mut().unwrap().remove("librocm_sysdeps_bz3.so");
     upstream.set_licence("LICENSE-2.txt", "reviewed");

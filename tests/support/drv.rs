@@ -42,6 +42,12 @@ impl Drv {
         self
     }
 
+    /// Runs drv in `dir`, which is not the space's own directory.
+    pub fn within(mut self, dir: impl AsRef<std::path::Path>) -> Self {
+        self.0.current_dir(dir);
+        self
+    }
+
     pub fn command(self) -> Command {
         self.0
     }

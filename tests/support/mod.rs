@@ -24,6 +24,12 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     data_encoding::HEXLOWER.encode(&Sha256::digest(bytes))
 }
 
+/// Returns the URL of this machine's Debian mirror.
+pub fn real_mirror() -> String {
+    let script = "apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' 'Component: main'";
+    sh("/", script).lines().next().unwrap().into()
+}
+
 /// Runs a script on the host, and returns what it printed.
 #[track_caller]
 pub fn sh(dir: impl AsRef<Path>, script: &str) -> String {

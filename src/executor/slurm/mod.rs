@@ -105,6 +105,7 @@ impl Executor for Slurm {
         if HashSet::<Hash>::from_iter(received?.references) != HashSet::from_iter(job.references()) {
             return Err(Error::WrongResult(submission.job_name()));
         }
+        super::warnings::report(&store.log_path(&job.key), job.name, watch);
         let waited = started.elapsed().saturating_sub(built.took);
         Ok(Made { object: built.object, peak_memory: built.peak_memory, url: None, waited })
     }

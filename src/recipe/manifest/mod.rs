@@ -2,17 +2,26 @@
 //!
 //! Every release of hrx-rs says `"schema": 1`, so its shapes are told apart by their keys.
 
+mod bundle;
+pub mod checkout;
+mod order;
+mod stale;
+
 use std::collections::BTreeMap;
 
+use bundle::Shape;
+use stale::{PatchTable, PinnedPatch};
 use url::Url;
 
 use super::Result;
 use super::catalog::{Catalog, Head, check_name};
+use super::declare::scope::Scope;
 use super::declare::source::{Patch, Tree};
 use super::declare::upstream;
 use super::import::therock;
 use super::lower::in_memory;
 use super::place::Place;
+use super::refusal::Refusal;
 use super::syntax::document::{Document, Text};
 use super::syntax::json::{self, Json};
 use super::syntax::table::{Table, Value};
@@ -35,16 +44,24 @@ const ARCHIVES: &[(&str, usize)] =
 pub struct Import {
     patch_urls: Option<Vec<Text>>,
     strip: BTreeMap<String, usize>,
+    /// The source of hrx-rs that the manifest belongs to. With it, the import declares the inputs of the bundle too.
+    pub hrx_rs: Option<Text>,
+    /// Whether a checkout around the current directory replaces the manifest and `hrx_rs`.
+    pub checkout: bool,
+    internal: bool,
 }
 
 impl Import {
-    pub const KEYS: &[&str] = &["patch_urls", "strip"];
+    pub const KEYS: &[&str] = &["patch_urls", "strip", "hrx_rs", "checkout", "internal"];
 
-    pub fn read(table: &mut Table) -> Result<Self> {
+    pub fn read(scope: &Scope, table: &mut Table) -> Result<Self> {
         let levels = |table: Value| table.entries()?.map(|(key, levels)| Ok((key.text, levels.count()?))).collect();
         Ok(Self {
             patch_urls: table.take("patch_urls", Value::texts)?,
             strip: table.take("strip", levels)?.unwrap_or_default(),
+            hrx_rs: table.take("hrx_rs", Value::text)?.map(|name| scope.qualify(name)),
+            checkout: table.take("checkout", Value::flag)?.unwrap_or_default(),
+            internal: table.take("internal", Value::flag)?.unwrap_or_default(),
         })
     }
 
@@ -74,8 +91,16 @@ struct Manifest<'a> {
     patch_dirs: Vec<Url>,
 }
 
-/// Declares the manifest's pins, and returns its parsed JSON, which does not depend on the file's formatting.
-pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Import) -> Result<serde_json::Value> {
+pub struct Declared {
+    /// The parsed manifest, which does not depend on the file's formatting.
+    pub json: serde_json::Value,
+    pub refusals: Vec<Refusal>,
+    pub warnings: Vec<String>,
+}
+
+/// Declares the manifest's pins.
+pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Import) -> Result<Declared> {
+    let first = catalog.declarations.len();
     let document = Document::read(place)?;
     let value = json::parse(&document)?;
     let root = Json::new(&value, &document);
@@ -83,8 +108,15 @@ pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Impo
     if let Some(schema) = root.get("schema")?.filter(|schema| !schema.is_one()) {
         return Err(schema.at().error("this drv reads only manifests of schema 1").with_hint("use a newer drv"));
     }
-    if root.get("downloads")?.is_some() {
-        manifest.release_inputs(&root)?;
+    let mut refusals = Vec::new();
+    let mut warnings = Vec::new();
+    if let Some(hrx_rs) = &import.hrx_rs {
+        let shape = Shape::of(&root, prefix)?;
+        refusals = manifest.release_inputs(&root)?;
+        manifest.bundle_inputs(&root, shape, hrx_rs)?;
+        warnings = bundle::unknown_keys(&root, &value);
+    } else if root.get("downloads")?.is_some() {
+        refusals = manifest.release_inputs(&root)?;
     } else if root.get("submodules")?.is_some() {
         manifest.submodules(&root)?;
     } else {
@@ -94,7 +126,10 @@ pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Impo
     let canonical = in_memory(place.path(), format!("{value:#}\n").into_bytes());
     manifest.catalog.add(manifest.named("manifest", &root), Action::Local(canonical), Vec::new())?;
     manifest.catalog.note_manifest(prefix, place);
-    Ok(value)
+    for declaration in &mut catalog.declarations[first..] {
+        declaration.head.internal |= import.internal;
+    }
+    Ok(Declared { json: value, refusals, warnings })
 }
 
 impl Manifest<'_> {
@@ -106,22 +141,14 @@ impl Manifest<'_> {
         check_name(key).map(|()| self.named(&format!("{group}{}", key.text), entry))
     }
 
-    fn release_inputs(&mut self, root: &Json) -> Result<()> {
+    /// Declares the pins of a `release-inputs.json`, and returns a refusal for each that is out of date.
+    fn release_inputs(&mut self, root: &Json) -> Result<Vec<Refusal>> {
         let hrx = root.get("hrx")?;
-        let mut hrx_patches = Vec::new();
-        if let Some(hrx) = &hrx {
-            for (name, hash) in hrx.entries("patches")? {
-                let file = self.patch(&name, &hash, &[vec![&name.text]])?;
-                hrx_patches.push(Patch::within(file, TreePath::default()));
-            }
-        }
-        for (path, hash) in root.entries("native_patches")? {
-            // The path is relative to the root of the checkout, which is two levels above `patches/loom`.
-            let in_checkout = ["..", ".."].into_iter().chain(path.text.split('/')).collect();
-            self.patch(&path, &hash, &[in_checkout, path.text.rsplit('/').take(1).collect()])?;
-        }
-
-        let mut hrx_patches = Some(hrx_patches);
+        let patches = self.patches(root)?;
+        // A recipe that is not the bundle's applies the native patches itself, if it wants them.
+        let applied = patches.iter().filter(|patch| patch.table == PatchTable::Loom || self.import.hrx_rs.is_some());
+        let applied: Vec<_> = applied.map(|patch| Patch::within(patch.name.clone(), TreePath::default())).collect();
+        let mut hrx_patches = Some(applied);
         let mut sources = BTreeMap::new();
         for (key, entry) in root.entries("downloads")? {
             let patches = hrx_patches.take_if(|_| key.text == HRX).unwrap_or_default();
@@ -150,7 +177,27 @@ impl Manifest<'_> {
         if let Some(therock) = root.get("therock")? {
             self.submodules(&therock)?;
         }
-        Ok(())
+        Ok(self.stale_pins(root, &patches))
+    }
+
+    /// Declares the patches, in the order in which they apply: `hrx.patches` by name, then `native_patches` as listed.
+    fn patches(&mut self, root: &Json) -> Result<Vec<PinnedPatch>> {
+        let mut patches = Vec::new();
+        if let Some(hrx) = root.get("hrx")? {
+            for (name, hash) in hrx.entries("patches")? {
+                patches.push(self.patch(PatchTable::Loom, &name, &hash, &[vec![&name.text]])?);
+            }
+        }
+        let mut native = root.entries("native_patches")?;
+        let order = order::native_patches(&root.at().document.text);
+        native.sort_by_key(|(path, _)| order.get(&path.text));
+        for (path, hash) in native {
+            // The path is relative to the root of the checkout, which is two levels above `patches/loom`.
+            let in_checkout = ["..", ".."].into_iter().chain(path.text.split('/')).collect();
+            let routes = [in_checkout, path.text.rsplit('/').take(1).collect()];
+            patches.push(self.patch(PatchTable::Native, &path, &hash, &routes)?);
+        }
+        Ok(patches)
     }
 
     /// Makes the error of a failed patch point at `hrx.patches`. With no patches, it declares an empty patch set, so that
@@ -161,21 +208,27 @@ impl Manifest<'_> {
         if self.catalog.get(&set.name).is_none() {
             return self.catalog.add_patches(set.internal(), Vec::new()).map(drop);
         }
+        let has_native = self.import.hrx_rs.is_some() && root.get("native_patches")?.is_some();
+        let entry = if has_native { "hrx.patches and native_patches" } else { "hrx.patches" };
         for index in [set, patched].map(|head| self.catalog.get(&head.name)).into_iter().flatten() {
-            self.catalog.declarations[index].head.at = root.at().document.entry("hrx.patches");
+            self.catalog.declarations[index].head.at = root.at().document.entry(entry);
         }
         Ok(())
     }
 
     /// Declares the download of one patch. `routes` are its possible paths, relative to a directory of patches.
-    fn patch(&mut self, name: &Text, hash: &Json, routes: &[Vec<&str>]) -> Result<Text> {
-        let file_name = name.parse(|path| TreePath::parse(path))?.file_name().map(|name| name.to_string());
-        let urls =
-            self.patch_dirs.iter().flat_map(|dir| routes.iter().map(|route| upstream::follow(dir, route).into()));
-        let download =
-            Download { urls: urls.collect(), file_name: file_name.unwrap_or_default(), ..Download::default() };
+    fn patch(&mut self, table: PatchTable, key: &Text, hash: &Json, routes: &[Vec<&str>]) -> Result<PinnedPatch> {
+        let file_name = key.parse(|path| TreePath::parse(path))?.file_name().map(|name| name.to_string());
+        let urls = self.patch_dirs.iter().flat_map(|dir| routes.iter().map(|route| upstream::follow(dir, route)));
+        let urls: Vec<_> = urls.collect();
+        let download = Download {
+            urls: urls.iter().map(Url::to_string).collect(),
+            file_name: file_name.unwrap_or_default(),
+            ..Download::default()
+        };
         let pin = upstream::pin(Some(&hash.text()?), None, &hash.at(), &download)?;
-        self.catalog.add(self.head("patches/", name, hash)?, Action::Fetch { pin, download }, Vec::new())
+        let name = self.catalog.add(self.head("patches/", key, hash)?, Action::Fetch { pin, download }, Vec::new())?;
+        Ok(PinnedPatch { table, key: key.clone(), name, pin, urls })
     }
 
     /// Declares one download. Returns its file name, and the name of the derivation that fetches the file.
