@@ -27,6 +27,8 @@ pub struct Progress {
     pub done: u64,
     pub total: u64,
     pub line: String,
+    /// This says what the work has done so far, such as how many commands it has replayed.
+    pub summary: String,
 }
 
 #[derive(Default)]
@@ -34,6 +36,7 @@ struct Counters {
     done: AtomicU64,
     total: AtomicU64,
     line: Mutex<String>,
+    summary: Mutex<String>,
 }
 
 /// Clones of a watch share all their state. The work writes and the display polls, so a report costs an atomic add.
@@ -97,9 +100,18 @@ impl Watch {
         *self.counters.line.lock() = line.into();
     }
 
+    pub fn set_summary(&self, summary: String) {
+        *self.counters.summary.lock() = summary;
+    }
+
     pub fn progress(&self) -> Progress {
-        let Counters { done, total, line } = &*self.counters;
-        Progress { done: done.load(Relaxed), total: total.load(Relaxed), line: line.lock().clone() }
+        let Counters { done, total, line, summary } = &*self.counters;
+        Progress {
+            done: done.load(Relaxed),
+            total: total.load(Relaxed),
+            line: line.lock().clone(),
+            summary: summary.lock().clone(),
+        }
     }
 
     /// Wraps a reader so that it counts its bytes as progress, and fails once the work should stop.

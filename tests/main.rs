@@ -6,6 +6,7 @@ mod archives;
 mod budget;
 mod caches;
 mod cli;
+mod commands;
 mod debian;
 mod downloads;
 mod explain;

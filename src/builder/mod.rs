@@ -1,5 +1,6 @@
 //! One build on this machine: merge its dependencies, run its script in the sandbox, check and store its output.
 
+pub mod command_cache;
 mod error;
 mod job;
 mod linkage;
@@ -16,16 +17,20 @@ use std::time::SystemTime;
 
 use fs_err as fs;
 
+use crate::cache::Caches;
 use crate::derivation::{Build, Role};
 use crate::sandbox::{self, Mount, Slots, Spec, Usage};
 use crate::store::{self, Object, Staged, Store};
 use crate::tree::Dir;
 use crate::watch::Watch;
+use command_cache::CommandCache;
 
 /// A context holds what all the builds of a run share.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub store: &'a Store,
+    pub caches: &'a Caches,
+    pub commands: &'a CommandCache,
     /// The directory of a failed build is kept, for `drv shell --build`.
     pub keep_failed: bool,
 }
@@ -34,7 +39,7 @@ pub struct Context<'a> {
 pub fn build(context: Context, job: &Job, build: &Build, log: &Path, watch: &Watch) -> Result<Made> {
     let store = context.store;
     let scratch = store.scratch()?;
-    let built = run_script(store, job, build, scratch.path(), log, watch);
+    let built = run_script(context, job, build, scratch.path(), log, watch);
     if built.is_err()
         && context.keep_failed
         && watch.check().is_ok()
@@ -47,13 +52,14 @@ pub fn build(context: Context, job: &Job, build: &Build, log: &Path, watch: &Wat
 }
 
 fn run_script(
-    store: &Store,
+    context: Context,
     job: &Job,
     build: &Build,
     scratch: &Path,
     log: &Path,
     watch: &Watch,
 ) -> Result<(Staged, Usage)> {
+    let store = context.store;
     let mut log = Log { path: log.into(), file: None };
     store::remove_tree(&log.path)?;
     check_disk_space(store, build)?;
@@ -61,7 +67,8 @@ fn run_script(
     let started = SystemTime::now();
     // The script passes no `-j`, so a build outside the pool needs its own jobserver. The first job takes no token.
     spec.jobserver.get_or_insert_with(|| (Slots::new(job.share.jobs.saturating_sub(1)), build.hints.jobserver));
-    let usage = sandbox::run(&spec, &mut log, watch).map_err(|error| blame_toolchain(store, job, error))?;
+    let usage = command_cache::run(context, job, build, &mut spec, &mut log, watch)
+        .map_err(|error| blame_toolchain(store, job, error))?;
     store.require_unchanged(&mounted, started, watch)?;
     let output = if job.action.is_test() { test_output(store, watch)? } else { store.adopt(&spec.out(), watch)? };
     store::remove_xattrs(output.path(), output.tree())?;
@@ -131,6 +138,7 @@ pub fn sandbox_spec(
         shuffle: job.share.shuffle,
         sysfs: job.action.is_test(),
         gpu: job.action.needs_gpu(),
+        has_command_socket: false,
     };
     Ok((spec, mounted))
 }

@@ -57,6 +57,8 @@ impl RecipeFlags {
             locked: false,
             keep_going: false,
             keep_failed: false,
+            command_cache: settings.command_cache(),
+            command_cache_size: settings.command_cache_size(),
         })
     }
 
@@ -86,6 +88,10 @@ pub struct RealiseFlags {
     /// Keep a failed build's directory, for `drv shell --build`
     #[arg(long)]
     pub keep_failed: bool,
+
+    /// Run every command of a build, and replay none
+    #[arg(long)]
+    pub no_command_cache: bool,
 
     /// Refuse to resolve what `drv.lock` lacks
     #[arg(long)]
@@ -135,6 +141,7 @@ impl RealiseFlags {
             locked: self.locked,
             keep_going: self.keep_going,
             keep_failed: self.keep_failed,
+            command_cache: options.command_cache && !self.no_command_cache,
             ..options
         })
     }

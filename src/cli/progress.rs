@@ -60,7 +60,7 @@ impl Line {
         if elapsed < MIN_SHOWN {
             return;
         }
-        let Progress { done, total, line } = self.watch.progress();
+        let Progress { done, total, line, summary } = self.watch.progress();
         let Bar(bar) = self.bar.get_or_insert_with(Bar::at_top);
         bar.set_position(done);
         let rate = show_size(bar.per_sec() as u64);
@@ -70,7 +70,8 @@ impl Line {
             _ => format!("{} of {}, {rate}/s  ", show_size(done), show_size(total)),
         };
         let line = style(printable(&line).replace(['\n', '\t'], " ")).for_stderr().dim();
-        bar.set_message(format!("{}  {}  {bytes}{line}", self.title, show_duration(elapsed)));
+        let summary = if summary.is_empty() { summary } else { format!("{summary}  ") };
+        bar.set_message(format!("{}  {}  {summary}{bytes}{line}", self.title, show_duration(elapsed)));
     }
 }
 
@@ -141,20 +142,20 @@ impl Display {
                     Activity::Verifying => "verifying",
                 };
                 let title = format!("{verb} {}", derivation.name);
-                if !LIVE.is_hidden() {
-                    self.lines.insert(step, Line::new(title, watch));
-                } else if activity == Activity::Running && matches!(derivation.action, Action::Build(_)) {
+                if LIVE.is_hidden() && activity == Activity::Running && matches!(derivation.action, Action::Build(_)) {
                     note!("{title}");
                 }
+                self.lines.insert(step, Line::new(title, watch));
             }
             Event::StepEnded { step, derivation, state, took } => {
-                self.lines.remove(&step);
+                let summary = self.lines.remove(&step).map(|line| line.watch.progress().summary).unwrap_or_default();
+                let summary = if summary.is_empty() { summary } else { format!(" (commands: {summary})") };
                 let verb = match state {
                     StepState::Built if !derivation.internal => verbs(&derivation.action)[1],
                     StepState::Substituted if !derivation.internal => "pulled",
                     _ => return,
                 };
-                note!("{} {} in {}", style(verb).for_stderr().green(), derivation.name, show_duration(took));
+                note!("{} {} in {}{summary}", style(verb).for_stderr().green(), derivation.name, show_duration(took));
             }
             Event::StepFailed { derivation, failure } => explain(derivation, failure, store).print(Some(store.dir())),
             Event::Tick { .. } if LIVE.is_hidden() => {}

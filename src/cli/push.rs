@@ -31,6 +31,9 @@ pub struct Args {
     /// Also push all that building them takes: toolchains, sources, downloads and dependencies
     #[arg(long)]
     build_inputs: bool,
+    /// Also push the cached commands that their builds used, so that a colleague's first edit is fast
+    #[arg(long)]
+    commands: bool,
     #[command(flatten)]
     flags: RealiseFlags,
 }
@@ -54,7 +57,10 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         objects.extend(passes.objects);
         records.extend(passes.records);
     }
-    let pushed = session.push(&pusher, &objects, &records)?;
+    let mut pushed = session.push(&pusher, &objects, &records)?;
+    if args.commands {
+        pushed += session.push_commands(&pusher, &outcome)?;
+    }
     report(&args.to, pushed);
     if cx.json { output::json(&pushed) } else { Ok(()) }
 }

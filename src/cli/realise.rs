@@ -7,8 +7,8 @@ use serde_json::json;
 use super::flags::RealiseFlags;
 use super::{Context, Result, check, dry_run, gc, output, push};
 use crate::cache::Pusher;
-use crate::realise::Realised;
 use crate::realise::run::StepState;
+use crate::realise::{Realised, Session};
 
 /// Make derivations present, and print their store paths
 ///
@@ -45,6 +45,10 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     push: Option<String>,
 
+    /// Also push the cached commands that the builds used
+    #[arg(long, requires = "push")]
+    commands: bool,
+
     /// The secret key that signs what is pushed
     #[arg(long, value_name = "FILE", requires = "push")]
     key: Option<PathBuf>,
@@ -64,14 +68,18 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     let is_linked = |nth| args.link(nth).is_symlink();
     session.trusts_idle_runs = args.push.is_none() && (args.no_link || (0..args.names.len()).all(is_linked));
     let realised = session.realise(&args.names)?;
-    print(&realised, cx)?;
+    print(&session, &realised, cx)?;
     if !args.no_link {
         for nth in 0..realised.objects.len() {
             session.link(&realised, nth, &args.link(nth))?;
         }
     }
     if let Some((pusher, url)) = session.pusher.as_ref().zip(args.push.as_ref()) {
-        push::report(url, session.push(pusher, &realised.hashes(), &realised.outcome.records())?);
+        let mut pushed = session.push(pusher, &realised.hashes(), &realised.outcome.records())?;
+        if args.commands {
+            pushed += session.push_commands(pusher, &realised.outcome)?;
+        }
+        push::report(url, pushed);
     }
     if args.check {
         check::run(&session, &realised, args.vary)?;
@@ -89,7 +97,7 @@ impl Args {
     }
 }
 
-fn print(realised: &Realised, cx: &Context) -> Result<()> {
+fn print(session: &Session, realised: &Realised, cx: &Context) -> Result<()> {
     let Realised { graph, objects, pulled, outcome, .. } = realised;
     if !cx.json {
         return objects.iter().try_for_each(|object| out!("{}", object.path.display()));
@@ -100,6 +108,7 @@ fn print(realised: &Realised, cx: &Context) -> Result<()> {
     };
     output::json(&json!({
         "paths": realised.paths(),
+        "commands": session.commands.counts(),
         "built": Vec::from_iter(names(StepState::Built)),
         "substituted": Vec::from_iter(names(StepState::Substituted).chain(pulled)),
     }))

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{Error, Result};
+use crate::builder::command_cache::CommandCache;
 use crate::executor::slurm;
 use crate::http::redact;
 use crate::limit::{self, deserialize_duration, parse_duration, parse_size};
@@ -29,6 +30,9 @@ pub struct Settings {
     memory: Option<u64>,
     #[serde(deserialize_with = "size")]
     pub max_size: Option<u64>,
+    command_cache: Option<bool>,
+    #[serde(deserialize_with = "size")]
+    command_cache_size: Option<u64>,
     pub offline: bool,
     pub mirrors: Vec<String>,
     pub caches: Vec<String>,
@@ -116,6 +120,14 @@ impl Settings {
         self.memory.unwrap_or_else(sandbox::memory_available)
     }
 
+    pub fn command_cache(&self) -> bool {
+        self.command_cache.unwrap_or(true)
+    }
+
+    pub fn command_cache_size(&self) -> u64 {
+        self.command_cache_size.unwrap_or(CommandCache::DEFAULT_MAX_SIZE)
+    }
+
     pub fn fetch_options(&self) -> fetch::Options {
         fetch::Options {
             offline: self.offline,
@@ -165,6 +177,8 @@ impl Settings {
         self.jobs = variable("DRV_JOBS", str::parse)?.or(self.jobs);
         self.memory = variable("DRV_MEMORY", parse_size)?.or(self.memory);
         self.max_size = variable("DRV_MAX_SIZE", parse_size)?.or(self.max_size);
+        self.command_cache = variable("DRV_COMMAND_CACHE", flag)?.or(self.command_cache);
+        self.command_cache_size = variable("DRV_COMMAND_CACHE_SIZE", parse_size)?.or(self.command_cache_size);
         self.offline = variable("DRV_OFFLINE", flag)?.unwrap_or(self.offline);
         self.stall_timeout = variable("DRV_STALL_TIMEOUT", parse_duration)?.or(self.stall_timeout);
         self.retry_timeout = variable("DRV_RETRY_TIMEOUT", parse_duration)?.or(self.retry_timeout);

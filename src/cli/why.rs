@@ -6,7 +6,9 @@ use serde_json::json;
 
 use super::flags::RealiseFlags;
 use super::{Context, Error, Result, output};
+use crate::builder::command_cache::Report;
 use crate::explain::History;
+use crate::explain::render::commands;
 use crate::realise::run::Outline;
 
 /// Say why a derivation will run again, or why it last did
@@ -18,7 +20,10 @@ pub struct Args {
     /// Show how it depends on this derivation instead
     #[arg(long, value_name = "OTHER")]
     needs: Option<String>,
-    /// Show so many causes at most
+    /// Show the commands that ran in its last build instead, slowest first
+    #[arg(long, conflicts_with = "needs")]
+    commands: bool,
+    /// Show so many causes or commands at most
     #[arg(long, value_name = "N", default_value_t = 50)]
     limit: usize,
     #[command(flatten)]
@@ -29,10 +34,27 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     if let Some(other) = &args.needs {
         return needs(&args, other, cx);
     }
+    if args.commands {
+        return commands(&args, cx);
+    }
     let session = args.flags.session(cx)?;
     let (graph, steps) = session.locked_graph(slice::from_ref(&args.name))?;
     let history = History::of(session.store, &graph, steps[0], session.predicted_run(&graph, &steps)?)?;
     if cx.json { output::json(&history.json()) } else { out!("{}", history.text(args.limit)) }
+}
+
+fn commands(args: &Args, cx: &Context) -> Result<()> {
+    let (graph, steps) = args.flags.recipes.graph(cx, slice::from_ref(&args.name))?;
+    let name = &graph[steps[0]].name;
+    let report = Report::load(cx.store()?, name).ok_or_else(|| {
+        Error::new(format!("this store knows no cached command of `{name}`"))
+            .hint("a build has some once it has run here and used `/drv/cached`, as the built-in templates do")
+    })?;
+    if cx.json {
+        output::json(&commands::json(&report))
+    } else {
+        out!("{}", output::printable(&commands::text(name, &report, args.limit)))
+    }
 }
 
 fn needs(args: &Args, other: &str, cx: &Context) -> Result<()> {

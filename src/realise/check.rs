@@ -2,6 +2,7 @@
 
 use super::fallbacks::Realiser;
 use super::{Error, Result, Session};
+use crate::builder::command_cache::CommandCache;
 use crate::derivation::{Action, Graph, Role, Step};
 use crate::executor::Local;
 use crate::store::Object;
@@ -35,7 +36,8 @@ impl Session<'_> {
         let first_run = self.attempt(&realiser, graph, &needed)?.into_success()?;
 
         let executor = &Local { jobs: self.options.jobs, memory: self.options.memory };
-        let realiser = Realiser { executor, rebuild: builds.iter().copied().collect(), vary, ..realiser };
+        let commands = &CommandCache::for_second_build();
+        let realiser = Realiser { executor, commands, rebuild: builds.iter().copied().collect(), vary, ..realiser };
         let second_run = self.attempt(&realiser, graph, &builds)?.into_success()?;
 
         let mut mismatches = Vec::new();

@@ -7,6 +7,7 @@ use super::plan::{Report, Task, Work};
 use super::run::StepState;
 use super::{Error, Result, kind};
 use crate::builder::Job;
+use crate::builder::command_cache::CommandCache;
 use crate::cache::{Caches, Pusher};
 use crate::derivation::{Action, Step};
 use crate::executor::Executor;
@@ -20,6 +21,7 @@ pub struct Realiser<'a> {
     pub store: &'a Store,
     pub fetcher: &'a Fetcher<'a>,
     pub caches: &'a Caches,
+    pub commands: &'a CommandCache,
     pub executor: &'a dyn Executor,
     pub pusher: Option<&'a Pusher>,
     pub jobs: usize,

@@ -7,6 +7,7 @@ use super::fallbacks::Realiser;
 use super::run::{self, Outcome, StepState};
 use super::target::{Realised, Resolved, StorePath, Target, is_path};
 use super::{Error, Event, Result, damage, dry_run, schedule};
+use crate::builder::command_cache::{self, CommandCache};
 use crate::builder::prefix;
 use crate::cache::{Caches, PublicKey, Pushed, Pusher};
 use crate::derivation::{Action, Graph, Step};
@@ -31,6 +32,8 @@ pub struct Options {
     pub locked: bool,
     pub keep_going: bool,
     pub keep_failed: bool,
+    pub command_cache: bool,
+    pub command_cache_size: u64,
 }
 
 pub struct Session<'a> {
@@ -42,6 +45,7 @@ pub struct Session<'a> {
     pub pusher: Option<Pusher>,
     /// A run with nothing to do skips the check of a large closure, which would take most of its time.
     pub trusts_idle_runs: bool,
+    pub commands: CommandCache,
     pub(super) caches: Caches,
     executor: Box<dyn Executor>,
     pub(super) on_event: Box<dyn Fn(Event) + 'a>,
@@ -60,7 +64,19 @@ impl<'a> Session<'a> {
             Some(settings) => Box::new(Slurm::new(settings)?),
             None => Box::new(Local { jobs: options.jobs, memory: options.memory }),
         };
-        Ok(Self { store, fetcher, options, watch, pusher: None, trusts_idle_runs: false, caches, executor, on_event })
+        let commands = CommandCache::new(options.command_cache, options.command_cache_size);
+        Ok(Self {
+            store,
+            fetcher,
+            options,
+            commands,
+            watch,
+            pusher: None,
+            trusts_idle_runs: false,
+            caches,
+            executor,
+            on_event,
+        })
     }
 
     /// Makes the closure of each name present. A derivation runs if it must, and a store path may come from a cache.
@@ -247,6 +263,7 @@ impl<'a> Session<'a> {
             store: self.store,
             fetcher: &self.fetcher,
             caches: &self.caches,
+            commands: &self.commands,
             executor: &*self.executor,
             pusher: self.pusher.as_ref(),
             jobs: self.options.jobs,
@@ -298,6 +315,22 @@ impl<'a> Session<'a> {
     /// Uploads the closures of `objects`, and the records that lead a reader to them.
     pub fn push(&self, pusher: &Pusher, objects: &[Hash], records: &[Record]) -> Result<Pushed> {
         Ok(self.phase("pushing", |watch| pusher.push(self.store, objects, records, watch))?)
+    }
+
+    /// Uploads a signed bundle of the cached commands that each build of `outcome` used.
+    pub fn push_commands(&self, pusher: &Pusher, outcome: &Outcome) -> Result<Pushed> {
+        self.phase("pushing commands", |watch| {
+            let mut bundles = Vec::new();
+            for record in outcome.records() {
+                bundles.extend(command_cache::bundle(self.store, &record.name, &record.key, watch)?);
+            }
+            if bundles.is_empty() {
+                watch
+                    .warn("`--commands` has nothing to push, because this store has no cached command of these builds");
+            }
+            let objects: Vec<_> = bundles.iter().map(|record| record.object).collect();
+            Ok(pusher.push(self.store, &objects, &bundles, watch)?)
+        })
     }
 
     /// Does slow work that is no part of a run, and lets the caller show its progress.

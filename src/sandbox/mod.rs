@@ -28,7 +28,7 @@ pub use gpu::check_gpu_access;
 pub use memory::memory_available;
 pub use run::{Usage, probe, run};
 pub use slots::{Held, Slots};
-pub use spec::{Mount, SCRIPT, Spec};
+pub use spec::{CACHED, COMMAND_SOCKET, Mount, SCRIPT, Spec};
 pub use user_command::{UserCommand, end_like};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

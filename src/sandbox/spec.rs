@@ -1,12 +1,14 @@
 //! What a build is given, and the files and variables that it sees as a result.
 
 use std::collections::BTreeMap;
-use std::os::fd::RawFd;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use super::layout::{Access, Content, Layout};
 use super::wire::{Request, Terminal};
-use super::{Result, Slots, gpu};
+use super::{Result, Slots, gpu, scratch};
 use crate::derivation::Jobserver;
 use crate::tree::EPOCH;
 
@@ -16,6 +18,7 @@ pub const BUILD: &str = "/build";
 pub const DESTDIR: &str = "/out";
 pub const SCRIPT: &str = "/drv/script";
 pub const CACHED: &str = "/drv/cached";
+pub const COMMAND_SOCKET: &str = "/drv/commands";
 pub const JOBSERVER_FIFO: &str = "/drv/jobserver";
 /// These numbers are above the single digits that scripts use in redirections.
 pub const JOBSERVER_FDS: [RawFd; 2] = [100, 101];
@@ -57,6 +60,8 @@ pub struct Spec {
     pub sysfs: bool,
     /// If this is set, the GPU's devices are there.
     pub gpu: bool,
+    /// If this is set, `/drv/cached` finds drv at [`COMMAND_SOCKET`]. Otherwise it only runs its command.
+    pub has_command_socket: bool,
 }
 
 /// A mount shows a file or directory at `/in/KEY`.
@@ -69,7 +74,7 @@ pub struct Mount {
 }
 
 impl Mount {
-    pub(super) fn inside(&self) -> String {
+    pub fn inside(&self) -> String {
         format!("/in/{}", self.key)
     }
 }
@@ -87,6 +92,36 @@ impl Spec {
     /// Returns the host's path of a writable place, which has the same path below the scratch directory as inside.
     pub(super) fn in_scratch(&self, inside: &str) -> PathBuf {
         self.scratch.join(inside.trim_start_matches('/'))
+    }
+
+    /// Returns the host's path of the socket to which `/drv/cached` connects.
+    pub fn command_socket(&self) -> PathBuf {
+        self.in_scratch(COMMAND_SOCKET)
+    }
+
+    pub fn listen_for_commands(&mut self) -> io::Result<UnixListener> {
+        let directory = self.in_scratch("/drv");
+        scratch::make_directory(&directory)?;
+        // A socket's address holds only 107 bytes, and the store's path may be longer.
+        let opened = std::fs::File::open(directory)?;
+        let name = COMMAND_SOCKET.trim_start_matches("/drv/");
+        let listener = UnixListener::bind(format!("/proc/self/fd/{}/{name}", opened.as_raw_fd()))?;
+        self.has_command_socket = true;
+        Ok(listener)
+    }
+
+    /// Returns the directories in which a build can change files. A read-only input may be mounted below one.
+    pub fn writable_places(&self) -> Vec<&'static str> {
+        let mut places = vec![BUILD, "/tmp", DESTDIR, "/dev/shm"];
+        if self.inputs.iter().any(|input| input.writable) {
+            places.push("/in");
+        }
+        places
+    }
+
+    /// Returns the place inside where the dependencies are mounted, unless they are laid over the toolchain.
+    pub fn prefix_mount_point(&self) -> io::Result<Option<PathBuf>> {
+        Ok(Layout::new(&self.toolchain, Access::ReadOnly)?.prefix_mount_point(self.prefix.as_ref()))
     }
 
     pub(super) fn jobserver_kind(&self) -> Jobserver {
@@ -142,6 +177,9 @@ impl Spec {
         layout.graft(SCRIPT, Content::File(self.script.clone()));
         for (path, bytes) in TOOLS {
             layout.graft(path, Content::Program(bytes.into()));
+        }
+        if self.has_command_socket {
+            layout.graft(COMMAND_SOCKET, scratch(COMMAND_SOCKET)?);
         }
         if self.jobserver_kind() != Jobserver::None {
             layout.graft(JOBSERVER_FIFO, scratch(JOBSERVER_FIFO)?);

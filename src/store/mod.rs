@@ -9,6 +9,7 @@
 //! | `records/KEY-HASH` | each record |
 //! | `files/` | a hard link to each distinct file, through which new objects share it |
 //! | `attachments/` | hints about an object, which are removed with it |
+//! | `commands/`, `commands-size` | the entries of the command cache, and their running total |
 //! | `roots/` | result links and keeps |
 //! | `logs/`, `history/` | build logs, and past runs of each project |
 //! | `downloads/`, `scans/` | the fetchers' working files, and stat caches |
@@ -17,6 +18,7 @@
 //! | `runs/` | each running process's lease and scratch |
 //! | `locks`, `reserve`, `size` | every lock; room for `gc` on a full disk; the size when it was last measured |
 
+mod commands;
 mod disk;
 mod error;
 mod failed;
@@ -32,6 +34,7 @@ mod roots;
 mod scan;
 mod verify;
 
+pub use commands::CommandEntry;
 pub use disk::folder::remove_tree;
 pub use disk::if_present;
 pub use disk::mount::{full_disk_hint, release_reserve};
@@ -53,6 +56,7 @@ pub use verify::{Findings, Flaw};
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use fs_err as fs;
@@ -75,6 +79,8 @@ pub struct Store {
     process_lease: Mutex<Option<ProcessLease>>,
     /// The objects that this process has leased and found intact. They cannot be collected while it lives.
     in_use: Mutex<HashMap<Hash, Object>>,
+    /// This process has added this much to the command cache since it last trimmed it.
+    added_command_bytes: AtomicU64,
     /// When this process last checked or wrote each object.
     checked: Mutex<HashMap<Hash, Instant>>,
     taints: Taints,
@@ -96,6 +102,7 @@ impl Store {
             index,
             process_lease: Mutex::default(),
             in_use: Mutex::default(),
+            added_command_bytes: AtomicU64::new(0),
             checked: Mutex::default(),
             taints: Taints::default(),
             watch: Watch::default(),

@@ -39,6 +39,20 @@ fn a_lost_job_is_submitted_a_bounded_number_of_times() {
 }
 
 #[test]
+fn another_node_goes_on_where_a_lost_one_stopped() {
+    let site = pretend("run run");
+    let steps = |end| build("a", "", &format!("for n in 1 2 3; do /drv/cached touch $out/$n; {end}; done"));
+    site.s.recipe(steps("[ $n != 2 ]"));
+    site.realise("a").fails();
+    sh(site.s.dir(), "chmod -R u+w nodes; rm -r nodes");
+    site.s.recipe(steps(":"));
+    let counts = &site.realise("a --json").ok().json()["commands"]["a"];
+    assert_eq!([&counts["replayed"], &counts["ran"]], [2, 1]);
+    assert!(site.s.drv("why a --commands").ok().stdout.contains("touch /out/opt/rocm/3"));
+    assert_eq!(sh(site.s.store(), "find commands -type f | wc -l"), "3\n");
+}
+
+#[test]
 fn a_job_whose_sbatch_timed_out_is_not_submitted_twice() {
     let site = pretend("unanswered");
     site.realise("a").ok().says("Socket timed out");

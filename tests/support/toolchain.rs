@@ -17,7 +17,7 @@ pub fn host_toolchain(programs: &[&str]) -> PathBuf {
         let beside = tempfile::Builder::new().permissions(mode).tempdir_in(workshop()).unwrap();
         let script = format!(
             r#"umask 022; mkdir bin
-            for name in {programs}; do cp -L "$(bash -c 'type -P "$0"' "$name")" "bin/$name"; done
+            for name in {programs}; do cp -L "$(bash -c 'type -P "$0"' "$name")" "bin/${{name##*/}}"; done
             cp -L --parents $(ldd bin/* 2>/dev/null | grep -o '[[:space:]]/[^ ]*' | sort -u) ."#
         );
         sh(&beside, &script);

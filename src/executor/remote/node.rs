@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::spool::{Folder, make_private};
 use super::ticket::{Built, Fault, Report, Ticket};
 use super::transfer::CacheTransfer;
+use crate::builder::command_cache::{self, CommandCache};
 use crate::builder::{self, Context, Job, Share};
+use crate::cache::Caches;
 use crate::derivation::Action;
 use crate::executor::{Error, Result};
 use crate::sandbox;
@@ -38,7 +40,11 @@ fn build(ticket: &Value, folder: &Folder, store: &Path, watch: &Watch) -> Report
         inputs: ticket.inputs.iter().map(|(role, hash, _)| (role.clone(), *hash)).collect(),
         share: Share { jobs: ticket.jobs, ..Share::default() },
     };
-    let context = Context { store: &store, keep_failed: ticket.keep_failed };
+    let mut commands = CommandCache::new(ticket.command_cache, ticket.command_cache_size);
+    commands.shared_dir = folder.spool().map(Into::into);
+    // A node has no keys to trust, so it takes no commands from a cache.
+    let caches = &Caches::new(&[], &[], true, watch).map_err(Error::from)?;
+    let context = Context { store: &store, caches, commands: &commands, keep_failed: ticket.keep_failed };
     let made = builder::build(context, &job, &ticket.build, &folder.log_path(), watch).map_err(|error| {
         let mut fault = Fault::from(Error::from(error));
         let kept = store.failed_path(job.name);
@@ -47,6 +53,11 @@ fn build(ticket: &Value, folder: &Folder, store: &Path, watch: &Watch) -> Report
         }
         fault
     })?;
+    if commands.counts().contains_key(job.name)
+        && let Some(report) = command_cache::Report::load(&store, job.name)
+    {
+        folder.write_command_report(&report).map_err(Error::from)?;
+    }
     transfer.send(&store, &[made.object], watch)?;
     Ok(Built { object: made.object, peak_memory: made.peak_memory, took: started.elapsed() })
 }

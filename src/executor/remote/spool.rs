@@ -5,6 +5,7 @@
 //! | `ticket` | the submitter | what to build |
 //! | `output` | Slurm | what drv itself printed on the node |
 //! | `log` | the node | the build's log |
+//! | `commands` | the node | what became of the build's cached commands, whose entries lie in a directory of `SPOOL` |
 //! | `report` | the node | the result's hash, or why there is none |
 //!
 //! The hash comes back this way and only its bytes through the cache, so the cache need not be trusted and a node needs
@@ -23,9 +24,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::ticket::{Report, Ticket};
+use crate::builder::command_cache;
 use crate::executor::{Error, Result};
 use crate::store::remove_tree;
-use crate::tree::Hash;
+use crate::tree::{Hash, encoding};
 use crate::watch::Watch;
 use crate::{file, limit};
 
@@ -94,6 +96,22 @@ impl Folder {
 
     pub fn write_report(&self, report: &Report) -> io::Result<()> {
         self.write("report", report)
+    }
+
+    /// Returns the spool that this submission lies in.
+    pub fn spool(&self) -> Option<&Path> {
+        self.0.parent()?.parent()
+    }
+
+    pub fn write_command_report(&self, report: &command_cache::Report) -> io::Result<()> {
+        file::replace(&self.0.join("commands"), &encoding::encode(report), file::Options::PRIVATE)
+    }
+
+    /// A build needs no report of its commands, so one that cannot be read is only absent.
+    pub fn command_report(&self) -> Option<command_cache::Report> {
+        let mut bytes = Vec::new();
+        self.open("commands").ok()??.read_to_end(&mut bytes).ok()?;
+        encoding::decode(&bytes).ok()
     }
 
     pub fn log_path(&self) -> PathBuf {

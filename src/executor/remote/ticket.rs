@@ -24,6 +24,8 @@ pub struct Ticket {
     pub inputs: Vec<(Role, Hash, String)>,
     pub jobs: usize,
     pub keep_failed: bool,
+    pub command_cache: bool,
+    pub command_cache_size: u64,
     /// The cache's URL may hold a password.
     pub cache: String,
     pub latency: Duration,
@@ -93,6 +95,8 @@ mod tests {
             inputs: vec![(Role::Toolchain, Hash::of(b"root"), "root".into())],
             jobs: 1,
             keep_failed: false,
+            command_cache: true,
+            command_cache_size: 0,
             cache: "file:///cache".into(),
             latency: Duration::ZERO,
         };

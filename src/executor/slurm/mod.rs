@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use super::remote::spool;
 use super::remote::transfer::CacheTransfer;
 use super::{Capacity, Error, Executor, Result};
-use crate::builder::{Context, Job, Made};
+use crate::builder::{Context, Job, Made, command_cache};
 use crate::cache::full_url;
 use crate::derivation::Build;
 use crate::store::{Cost, Store};
@@ -99,6 +99,9 @@ impl Executor for Slurm {
 
         let (built, submission) = remote.run()?;
         let received = connection.transfer.receive(store, &built.object, job.name, watch);
+        if let Some(report) = submission.folder.command_report() {
+            command_cache::adopt(context, job, &report, &self.settings.spool, watch);
+        }
         if received.is_ok() || watch.check().is_ok() {
             submission.folder.remove();
         }

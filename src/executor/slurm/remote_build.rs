@@ -106,6 +106,8 @@ impl<'a> RemoteBuild<'a> {
             inputs,
             jobs: request.cores,
             keep_failed: self.context.keep_failed,
+            command_cache: self.context.commands.is_enabled,
+            command_cache_size: self.context.commands.max_size,
             cache: self.slurm.cache.clone(),
             latency: self.slurm.settings.latency,
         };

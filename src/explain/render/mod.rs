@@ -1,6 +1,7 @@
 //! Explanations as text, Markdown and JSON. Nothing here prints.
 
 pub mod causes;
+pub mod commands;
 mod comment;
 pub mod files;
 pub mod graph;

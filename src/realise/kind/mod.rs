@@ -20,7 +20,12 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
     let store = realiser.store;
     let output = match job.action {
         Action::Build(build) => {
-            let context = Context { store, keep_failed: realiser.keep_failed };
+            let context = Context {
+                store,
+                caches: realiser.caches,
+                commands: realiser.commands,
+                keep_failed: realiser.keep_failed,
+            };
             return Ok(realiser.executor.build(context, job, build, watch)?);
         }
         Action::Fetch { .. } | Action::FetchTree { .. } | Action::Git(_) | Action::Image(_) => {

@@ -15,7 +15,7 @@ enum {
   SYS_WRITE = 1,
 };
 enum { ENOENT = 2, ENOEXEC = 8, EACCES = 13, ENOTDIR = 20, EINVAL = 22 };
-enum { SIGKILL = 9, SIGCHLD = 17, SIG_UNBLOCK = 1, SIG_SETMASK = 2 };
+enum { SIGNAL_KILL = 9, SIGNAL_CHILD = 17, SIG_UNBLOCK = 1, SIG_SETMASK = 2 };
 enum { AF_UNIX = 1, SOCK_STREAM = 1, CLOEXEC = 02000000, MSG_NOSIGNAL = 0x4000, SOL_SOCKET = 1, SCM_RIGHTS = 1 };
 enum { SET_MODE_FILTER = 1, NEW_LISTENER = 1 << 3, WAIT_KILLABLE_RECV = 1 << 5 };
 enum { S_IFMT = 0170000, S_IFIFO = 0010000, WNOHANG = 1, PR_SET_PDEATHSIG = 1, PATH_MAX = 4096 };
@@ -243,7 +243,7 @@ static int wait_for(long child, const uint64_t *all_signals) {
   int status = 0;
   while (CALL(SYS_WAIT4, child, &status, WNOHANG) == 0) {
     long signal = CALL(SYS_SIGTIMEDWAIT, all_signals, NULL, NULL, sizeof *all_signals);
-    if (signal > 0 && signal != SIGCHLD) CALL(SYS_KILL, child, signal);
+    if (signal > 0 && signal != SIGNAL_CHILD) CALL(SYS_KILL, child, signal);
   }
   return status;
 }
@@ -259,12 +259,12 @@ static _Noreturn void observe(long socket, const struct reply *reply, char **com
   static uint64_t inherited_mask;
   CALL(SYS_SIGPROCMASK, SIG_SETMASK, &all_signals, &inherited_mask, sizeof all_signals);
   // If SIGCHLD were ignored, the command's status would be lost.
-  CALL(SYS_SIGACTION, SIGCHLD, default_action, inherited_action, sizeof all_signals);
+  CALL(SYS_SIGACTION, SIGNAL_CHILD, default_action, inherited_action, sizeof all_signals);
   long child = CALL(SYS_FORK);
   if (child < 0) fail(EXIT_OWN_FAILURE, command[0], "cannot fork");
   if (child == 0) {
-    CALL(SYS_PRCTL, PR_SET_PDEATHSIG, SIGKILL);
-    CALL(SYS_SIGACTION, SIGCHLD, inherited_action, NULL, sizeof all_signals);
+    CALL(SYS_PRCTL, PR_SET_PDEATHSIG, SIGNAL_KILL);
+    CALL(SYS_SIGACTION, SIGNAL_CHILD, inherited_action, NULL, sizeof all_signals);
     submit_to_observation(socket, reply, filter);
     CALL(SYS_SIGPROCMASK, SIG_SETMASK, &inherited_mask, NULL, sizeof all_signals);
     execute(command, environment);
@@ -279,8 +279,7 @@ static _Noreturn void observe(long socket, const struct reply *reply, char **com
   if (signal == 0) quit(status >> 8);
   CALL(SYS_SIGACTION, signal, default_action, NULL, sizeof all_signals);
   CALL(SYS_KILL, CALL(SYS_GETPID), signal);
-  uint64_t only_that_signal = UINT64_C(1) << (signal - 1);
-  CALL(SYS_SIGPROCMASK, SIG_UNBLOCK, &only_that_signal, NULL, sizeof all_signals);
+  CALL(SYS_SIGPROCMASK, SIG_UNBLOCK, &all_signals, NULL, sizeof all_signals);
   quit(128 + signal);
 }
 

@@ -44,6 +44,8 @@ pub struct Policy {
 pub enum GarbageKind {
     Object,
     Log,
+    /// An entry of the command cache.
+    Command,
     /// Partial downloads, git objects and package lists.
     Download,
     /// A `path` source's stat cache.

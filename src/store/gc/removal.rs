@@ -15,7 +15,7 @@ use super::survey::{Guard, Item};
 use super::{GarbageKind, Policy};
 use crate::store::lock::{Fixed, Lock};
 use crate::store::roots::References;
-use crate::store::{Result, RootKind, Store, process_lease, remove_tree, split_store_path};
+use crate::store::{Result, RootKind, Store, commands, process_lease, remove_tree, split_store_path};
 use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
@@ -98,6 +98,7 @@ impl Store {
     fn remove_item(&self, item: &Item) -> Result<bool> {
         let remove = |paths: &[PathBuf]| Ok(paths.iter().try_for_each(|path| remove_tree(path)).map(|()| true)?);
         match &item.guard {
+            Guard::None if item.kind == GarbageKind::Command => Ok(commands::remove_entry(&item.shown).map(|()| true)?),
             Guard::None | Guard::Root => remove(&item.paths),
             Guard::Object(hash) => self.remove_unregistered(&hash.leading(), &item.paths),
             Guard::Unregistered(hash) => self.remove_unregistered(hash, &item.paths),

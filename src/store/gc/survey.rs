@@ -67,6 +67,9 @@ impl Store {
         for (dir, kind) in [("scans", GarbageKind::Scan), ("damaged", GarbageKind::Damaged)] {
             items.extend(paths_in(&self.dir.join(dir))?.into_iter().map(|path| Item::at(kind, Guard::None, path)));
         }
+        items.extend(
+            self.command_files()?.into_iter().map(|(path, _)| Item::at(GarbageKind::Command, Guard::None, path)),
+        );
         let stale = roots.into_iter().filter(|root| root.kind == RootKind::Stale);
         items.extend(stale.map(|root| Item::at(GarbageKind::Leftover, Guard::Root, root.file)));
         if let Some(age) = policy.older_than {

@@ -82,9 +82,12 @@ impl Store {
         }
         let (_, broken_roots) = self.read_roots()?;
         let bookkeeping = self.broken_records()?.into_iter().chain(broken_roots.iter().cloned());
+        let damaged_entries = self.damaged_command_entries(watch)?;
+        flaws.extend(damaged_entries.iter().map(|path| (path.clone(), Flaw::Changed)));
         findings.damage = by_file(flaws.into_iter().chain(bookkeeping.map(|path| (path, Flaw::Bookkeeping))));
 
         if repair {
+            damaged_entries.iter().try_for_each(|path| super::commands::remove_entry(path))?;
             broken_roots.iter().try_for_each(|path| remove_tree(path))?;
             for hash in damaged {
                 let _lock = self.lock_entry(hash)?;

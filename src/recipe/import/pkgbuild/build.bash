@@ -85,6 +85,11 @@ drv_tidy() {
     drv_fail "the PKGBUILD's version or sources have changed since it was imported; run 'drv import pkgbuild' again"
   drv_option buildflags on || unset CPPFLAGS CFLAGS CXXFLAGS LDFLAGS
   drv_option makeflags on || unset MAKEFLAGS
+  # makepkg puts ccache on PATH in the same way. CMake's launchers reach the compilers that are named by their paths.
+  if drv_option ccache on; then
+    PATH=$(/drv/cached-compilers)
+    export CMAKE_{C,CXX,HIP}_{COMPILER,LINKER}_LAUNCHER=/drv/cached
+  fi
   export LDFLAGS="${LDFLAGS:+$LDFLAGS }-Wl,@$drv_tools/runpath"
   : "${pkgbase:=${pkgname[0]}}"
   pkgdir=/build/pkg/$pkgbase
