@@ -140,8 +140,10 @@ fn compare_with_dpkg_source(count: u32) {
         s.write("www/debian/word.dsc", dsc);
         // drv keeps quilt's state out of the tree, and gives Debian's own tarball as `word/debian`.
         let aside = if format == "3.0 (quilt)" { "mv" } else { "cp -a" };
-        sh(s.dir(), &format!("dpkg-source -x --no-check www/debian/word.dsc x; rm -rf x/.pc; {aside} x/debian ."));
-        sh(s.dir(), "find debian -name series -type l -delete; rm -f debian/source/format");
+        sh(s.dir(), "dpkg-source -x --no-check www/debian/word.dsc x");
+        // These are dpkg-source's own notes, for the time when it packs the tree again.
+        sh(s.path("x"), "rm -rf .pc debian/source/format; find debian -name series -type l -delete");
+        sh(s.dir(), &format!("{aside} x/debian ."));
 
         let case = format!("package {number} of the seed `{seed}`, in format {format}");
         let paths = from_folder(&s, "realise word word/debian --no-link").ok().stdout;

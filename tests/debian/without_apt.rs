@@ -77,7 +77,7 @@ fn without_apt_only_a_signed_and_current_index_is_believed() {
     let url = archive(&s).url("debian");
     toolchain(&s, "packages = ['tool++']");
     // The first run gets apt. Later ones have no mirror but the test's own.
-    without_apt(&s, &[&url], "lock").fails().says("tool++");
+    without_apt(&s, &[&url], "lock").fails().says("Unable to locate package");
     let lock = || without_apt(&s, &[], "lock").env("DRV_ARCHIVES", format!("debian={url}"));
     lock().fails().says("not signed by a trusted key").says("drv/keyrings");
 

@@ -30,7 +30,8 @@ const LIBRARIES: &str = "tools/lib/x86_64-linux-gnu:tools/usr/lib/x86_64-linux-g
 const IDLE_METHOD: &str = "#!/bin/sh\nprintf '100 Capabilities\\nVersion: 1.0\\n\\n'\nwhile read -r _; do :; done\n";
 
 pub struct PortableApt {
-    dir: PathBuf,
+    /// The programs' working directory.
+    pub dir: PathBuf,
 }
 
 impl PortableApt {

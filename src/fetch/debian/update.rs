@@ -101,13 +101,13 @@ impl Update<'_> {
     /// As for apt, one good signature by a trusted key is enough, and none may be bad. gpgv's exit status does not tell:
     /// an archive signs with several keys, and gpgv fails if it lacks any of them.
     fn verify(&self, signed: &Path, place: &str) -> Result<String> {
+        // gpgv reads a keyring's path as a URL if it has a colon, so this one is relative to its working directory.
+        fs::write(self.apt.dir.join("keyring.gpg"), join_keyrings(self.keyrings)?)?;
         let scratch = self.fetcher.store.scratch()?;
         let text = scratch.path().join("Release");
-        let keyring = scratch.path().join("keyring.gpg");
-        fs::write(&keyring, join_keyrings(self.keyrings)?)?;
         let mut gpgv = self.apt.command("gpgv");
         gpgv.args(["--status-fd", "1", "--weak-digest", "SHA1", "--weak-digest", "RIPEMD160"]);
-        gpgv.arg("--homedir").arg(scratch.path()).arg("--keyring").arg(keyring).arg("--output").arg(&text).arg(signed);
+        gpgv.args(["--homedir", ".", "--keyring", "./keyring.gpg", "--output"]).arg(&text).arg(signed);
         let mut status = String::new();
         let read = |output: &mut _| Ok(Read::read_to_string(output, &mut status)?);
         let complaint = match program::stream(&mut gpgv, place, Duration::MAX, self.watch, read) {
