@@ -67,7 +67,7 @@ pub fn examine(store: &Path, jobs: usize, memory: u64) -> Result<Vec<Check>> {
     };
     findings.extend([
         ("git", program("git", "install it to fetch `git` sources")),
-        ("apt", program("apt-get", "only resolving a lock needs it: do that on Debian or Ubuntu, and commit the lock")),
+        ("apt", program("apt-get", "drv downloads Debian's own apt when it has to resolve a lock")),
         ("libc", c_library()),
         ("gpu", gpu()),
     ]);
