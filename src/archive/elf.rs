@@ -14,41 +14,72 @@ use crate::tree::Hash;
 const MAX_TAGS: u64 = 4096;
 const MAX_STRING_BYTES: u64 = 64 << 10;
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dynamic {
     pub needed: Vec<String>,
     pub soname: Option<String>,
-    /// The entries of `RUNPATH` and `RPATH`, split at colons.
-    pub runpaths: Vec<String>,
+    /// These are the entries of `DT_RPATH`. The loader ignores them if there is a `runpath`, even an empty one.
+    pub rpath: Vec<String>,
+    pub runpath: Option<Vec<String>>,
+    pub interpreter: Option<String>,
+    /// A program cannot be loaded as a library, even if it is position-independent.
+    pub is_program: bool,
 }
 
 /// Reads the dynamic section. Returns `None` for a file that the host's loader would not link, such as a static
 /// program, a debug file or a GPU code object.
 pub fn dynamic(file: &Path) -> io::Result<Option<Dynamic>> {
     let mut file = fs_err::File::open(file)?;
-    let Some(strings) = string_offsets(&ReadCache::new(&mut file)) else { return Ok(None) };
+    let Some(layout) = layout(&ReadCache::new(&mut file)) else { return Ok(None) };
     let mut file = BufReader::with_capacity(256, file);
-    let mut dynamic = Dynamic::default();
-    for (tag, offset) in strings {
-        file.seek(SeekFrom::Start(offset))?;
-        let mut bytes = Vec::new();
-        (&mut file).take(MAX_STRING_BYTES).read_until(0, &mut bytes)?;
-        let Some(text) = bytes.strip_suffix(&[0]).map(String::from_utf8_lossy) else { return Ok(None) };
+    let mut dynamic = Dynamic { is_program: layout.is_program, ..Dynamic::default() };
+    for (tag, offset) in layout.strings {
+        let Some(text) = read_string(&mut file, offset)? else { return Ok(None) };
+        // An empty entry means the working directory, but an empty search path has no entries.
+        let entries = || if text.is_empty() { Vec::new() } else { text.split(':').map(String::from).collect() };
         match tag {
-            elf::DT_NEEDED => dynamic.needed.push(text.into()),
-            elf::DT_SONAME => dynamic.soname = Some(text.into()),
-            _ => dynamic.runpaths.extend(text.split(':').map(String::from)),
+            elf::DT_NEEDED => dynamic.needed.push(text),
+            elf::DT_SONAME => dynamic.soname = Some(text),
+            elf::DT_RPATH => dynamic.rpath = entries(),
+            _ => dynamic.runpath = Some(entries()),
         }
+    }
+    if let Some(offset) = layout.interpreter {
+        dynamic.interpreter = read_string(&mut file, offset)?;
     }
     Ok(Some(dynamic))
 }
 
-/// Returns the file offset of each dynamic string. It uses segments, as the loader does, since sections may be stripped.
-fn string_offsets<'a>(data: impl ReadRef<'a>) -> Option<Vec<(elf::DynamicTag, u64)>> {
+/// Returns whether this is an ELF file of another class or machine, which the host's loader skips in a search.
+pub fn is_foreign(file: &Path) -> io::Result<bool> {
+    let data = ReadCache::new(fs_err::File::open(file)?);
+    let is_elf = data.read_bytes_at(0, 4).is_ok_and(|magic| magic == elf::ELFMAG);
+    let has_header = data.len().is_ok_and(|size| size >= size_of::<FileHeader64<LE>>() as u64);
+    Ok(is_elf && has_header && native_header(&data).is_none())
+}
+
+fn native_header<'a>(data: impl ReadRef<'a>) -> Option<&'a FileHeader64<LE>> {
     let header = FileHeader64::<LE>::parse(data).ok()?;
-    if !header.is_little_endian() || header.e_machine(LE) != elf::EM_X86_64 {
-        return None;
-    }
+    (header.is_little_endian() && header.e_machine(LE) == elf::EM_X86_64).then_some(header)
+}
+
+fn read_string(file: &mut (impl BufRead + Seek), offset: u64) -> io::Result<Option<String>> {
+    file.seek(SeekFrom::Start(offset))?;
+    let mut bytes = Vec::new();
+    file.take(MAX_STRING_BYTES).read_until(0, &mut bytes)?;
+    Ok(bytes.strip_suffix(&[0]).map(|text| String::from_utf8_lossy(text).into()))
+}
+
+/// What the headers say, with each string as its offset in the file.
+struct Layout {
+    strings: Vec<(elf::DynamicTag, u64)>,
+    interpreter: Option<u64>,
+    is_program: bool,
+}
+
+/// Reads the segments, as the loader does, since sections may be stripped.
+fn layout<'a>(data: impl ReadRef<'a>) -> Option<Layout> {
+    let header = native_header(data)?;
     let segments = header.program_headers(LE, data).ok()?;
     let (offset, size) = segments.iter().find(|segment| segment.p_type(LE) == elf::PT_DYNAMIC)?.file_range(LE);
     let count = (size / size_of::<elf::Dyn64<LE>>() as u64).min(MAX_TAGS);
@@ -61,9 +92,19 @@ fn string_offsets<'a>(data: impl ReadRef<'a>) -> Option<Vec<(elf::DynamicTag, u6
         segment.p_offset(LE).checked_add(within)
     })?;
     let length = data.len().ok()?;
-    tags.filter(|(tag, _)| [elf::DT_NEEDED, elf::DT_SONAME, elf::DT_RUNPATH, elf::DT_RPATH].contains(tag))
-        .map(|(tag, index)| Some((tag, table.checked_add(index).filter(|&offset| offset < length)?)))
-        .collect()
+    let mut layout = Layout { strings: Vec::new(), interpreter: None, is_program: header.e_type(LE) == elf::ET_EXEC };
+    for (tag, value) in tags {
+        match tag {
+            elf::DT_NEEDED | elf::DT_SONAME | elf::DT_RUNPATH | elf::DT_RPATH => {
+                layout.strings.push((tag, table.checked_add(value).filter(|&offset| offset < length)?));
+            }
+            elf::DT_FLAGS_1 => layout.is_program |= value & elf::DF_1_PIE.0 != 0,
+            _ => {}
+        }
+    }
+    let interpreter = segments.iter().find(|segment| segment.p_type(LE) == elf::PT_INTERP);
+    layout.interpreter = interpreter.map(|segment| segment.p_offset(LE)).filter(|&offset| offset < length);
+    Some(layout)
 }
 
 /// Returns the names and hashes of an ELF file's sections or a static library's members, in order.

@@ -23,6 +23,8 @@ pub enum Error {
     Undeclared { needs: Vec<String>, remedy: String },
     #[error("`{file}` has the absolute RUNPATH `{runpath}`, so it would not work once moved")]
     Runpath { file: TreePath, runpath: String },
+    #[error("{cause}")]
+    ReadOnly { cause: sandbox::Error, inputs: Vec<String> },
     #[error(transparent)]
     Archive(#[from] archive::Error),
     #[error(transparent)]
@@ -53,6 +55,12 @@ impl Error {
             Self::NoRoom { .. } => "free some with `drv gc`, or choose a larger disk with `--store`",
             Self::Undeclared { remedy, .. } => remedy,
             Self::Runpath { .. } => "link with `-Wl,-rpath,'$ORIGIN/../lib'`, or add `allow_absolute_runpaths = true`",
+            Self::ReadOnly { inputs, .. } => {
+                return Some(format!(
+                    "inputs are read-only, and so are copies of them; to write there, add `writable = {inputs:?}`, or \
+                     run `chmod -R u+w` on the copy"
+                ));
+            }
             Self::Archive(cause) => return cause.hint(),
             Self::Sandbox(cause) => return cause.hint(),
             Self::Store(cause) => return cause.hint(),

@@ -1,4 +1,4 @@
-//! One build on this machine: merge its dependencies, run its script in the sandbox, check and store its output.
+//! One build on this machine: merge its dependencies, run its script in the sandbox, store and check its output.
 
 pub mod command_cache;
 mod error;
@@ -6,6 +6,8 @@ mod job;
 mod linkage;
 mod need;
 pub mod prefix;
+mod read_only;
+pub mod rejected;
 
 pub use error::{Error, Result};
 pub use job::{Job, Made, Share};
@@ -35,20 +37,29 @@ pub struct Context<'a> {
     pub keep_failed: bool,
 }
 
-/// Runs a build, and writes what it prints to the file `log`.
+/// Runs a build, and writes what it prints to the file `log`. The caller checks the output with
+/// [`rejected::check_or_keep`], on the user's own machine, so that no warning or rejected output stays on a cluster's node.
 pub fn build(context: Context, job: &Job, build: &Build, log: &Path, watch: &Watch) -> Result<Made> {
     let store = context.store;
     let scratch = store.scratch()?;
+    let keep_directory = || {
+        if let Err(cause) = store.keep_failed(job.name, scratch.path()) {
+            watch.warn(format!("the directory of `{}` could not be kept: {cause}", job.name));
+        }
+    };
     let built = run_script(context, job, build, scratch.path(), log, watch);
-    if built.is_err()
-        && context.keep_failed
-        && watch.check().is_ok()
-        && let Err(cause) = store.keep_failed(job.name, scratch.path())
-    {
-        watch.warn(format!("the directory of `{}` could not be kept: {cause}", job.name));
+    if built.is_err() && context.keep_failed && watch.check().is_ok() {
+        keep_directory();
     }
     let (output, Usage { peak_memory }) = built?;
-    Ok(Made { peak_memory, ..job.commit(store, output)? })
+    let out = output.path().to_owned();
+    let object = store.commit(output, job.name, &job.references())?;
+    if context.keep_failed && linkage::check(store, job, build, &object).is_err() {
+        // The output has moved into the store, and a shell in the kept directory should still find it at `$out`.
+        sandbox::copy_writable(&object.path, &out, watch)?;
+        keep_directory();
+    }
+    Ok(Made { peak_memory, ..object.into() })
 }
 
 fn run_script(
@@ -68,11 +79,10 @@ fn run_script(
     // The script passes no `-j`, so a build outside the pool needs its own jobserver. The first job takes no token.
     spec.jobserver.get_or_insert_with(|| (Slots::new(job.share.jobs.saturating_sub(1)), build.hints.jobserver));
     let usage = command_cache::run(context, job, build, &mut spec, &mut log, watch)
-        .map_err(|error| blame_toolchain(store, job, error))?;
+        .map_err(|error| explain(store, job, build, &log.path, error))?;
     store.require_unchanged(&mounted, started, watch)?;
     let output = if job.action.is_test() { test_output(store, watch)? } else { store.adopt(&spec.out(), watch)? };
     store::remove_xattrs(output.path(), output.tree())?;
-    linkage::check(store, job, build, &output)?;
     Ok((output, usage))
 }
 
@@ -88,14 +98,19 @@ pub fn check_disk_space(store: &Store, build: &Build) -> Result<()> {
     if needed > free { Err(Error::NoRoom { needed, free }) } else { Ok(()) }
 }
 
-/// A toolchain's listing is large, so it is searched for a shell only after the sandbox has failed to start.
-fn blame_toolchain(store: &Store, job: &Job, error: sandbox::Error) -> Error {
+/// Adds the likely cause to a sandbox's error. A toolchain's listing is large, so it is searched for a shell only after
+/// the sandbox has failed to start.
+fn explain(store: &Store, job: &Job, build: &Build, log: &Path, error: sandbox::Error) -> Error {
     let find_shell = || {
         let toolchain = job.object(store, Role::Toolchain)?;
         prefix::directory(store, &toolchain)?.resolve(b"bin/sh").ok_or(Error::NoShell(toolchain.name))
     };
     match error {
         sandbox::Error::Refused(_) | sandbox::Error::Io(_) => find_shell().err().unwrap_or(error.into()),
+        sandbox::Error::Failed { .. } => match read_only::suspected_inputs(job, build, log) {
+            inputs if inputs.is_empty() => error.into(),
+            inputs => Error::ReadOnly { cause: error, inputs },
+        },
         _ => error.into(),
     }
 }

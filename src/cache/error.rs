@@ -94,6 +94,16 @@ impl Error {
         )
     }
 
+    /// Returns whether an outage may end by itself. A refused login or a wrong URL does not.
+    pub(super) fn may_pass(&self) -> bool {
+        match self {
+            Self::Status { status, .. } => matches!(status, 408 | 429 | 500..),
+            Self::Http(error) => error.cause.is_transient(),
+            Self::Directory(error) => error.kind() != io::ErrorKind::PermissionDenied,
+            _ => false,
+        }
+    }
+
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Store(error) => return error.hint(),

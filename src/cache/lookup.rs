@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::backend::{self, Backend, Role};
 use super::format::{self, Manifest};
+use super::outage::Outage;
 use super::parallel::{REQUESTS, each};
 use super::{Error, PublicKey, Result, Trust, local_chunks};
 use crate::http::{self, Client};
@@ -20,7 +22,7 @@ const MAX_DAMAGE_WARNINGS: usize = 5;
 /// To explain a miss, at most this many untrusted signers are asked for the record.
 const MAX_UNTRUSTED_SIGNERS: usize = 8;
 
-/// The caches of one run, in order. Misses and outages are remembered until the run ends.
+/// The caches of one run, in order. Misses are remembered until the run ends, and outages for a while.
 pub struct Caches {
     pub(super) caches: Vec<Cache>,
     trust: Trust,
@@ -42,7 +44,8 @@ pub(super) struct Cache {
     url: String,
     pub backend: Box<dyn Backend>,
     watch: Watch,
-    is_down: AtomicBool,
+    outage: Mutex<Option<Outage>>,
+    has_failed: AtomicBool,
     reported_damage: Mutex<HashSet<String>>,
     manifests: Mutex<HashMap<Short, Option<Arc<Manifest>>>>,
     signers: OnceLock<Vec<PublicKey>>,
@@ -52,13 +55,19 @@ pub(super) struct Cache {
 impl Cache {
     /// Runs `work` unless the cache is down. An error that is the cache's fault becomes a miss.
     pub fn attempt<T>(&self, work: impl FnOnce(&dyn Backend) -> Result<Option<T>>) -> Result<Option<T>> {
-        if self.is_down.load(Relaxed) {
+        if self.is_down() {
             return Ok(None);
         }
+        let started = Instant::now();
         match work(&*self.backend) {
             Err(error) if error.is_outage() => {
-                if !self.is_down.swap(true, Relaxed) {
-                    self.warn("is not used in this run", &error);
+                let mut outage = self.outage.lock();
+                *outage = Some(Outage::after_failure(outage.take(), started, Instant::now(), error.may_pass()));
+                drop(outage);
+                if !self.has_failed.swap(true, Relaxed) {
+                    let what =
+                        if error.may_pass() { "failed, and is asked again later" } else { "is not used in this run" };
+                    self.warn(what, &error);
                 }
             }
             Err(error) if error.is_damage() => {
@@ -67,9 +76,20 @@ impl Cache {
                     self.warn("sent something that was not used", &error);
                 }
             }
-            outcome => return outcome,
+            outcome => {
+                let has_recovered = self.outage.lock().take_if(|outage| outage.began_before(started)).is_some();
+                if has_recovered {
+                    // Some of the remembered misses were only the outage.
+                    self.manifests.lock().retain(|_, manifest| manifest.is_some());
+                }
+                return outcome;
+            }
         }
         Ok(None)
+    }
+
+    fn is_down(&self) -> bool {
+        self.outage.lock().as_ref().is_some_and(|outage| outage.lasts_at(Instant::now()))
     }
 
     fn warn(&self, what: &str, error: &Error) {
@@ -92,10 +112,16 @@ impl Cache {
     }
 
     pub fn manifest(&self, short: &Short) -> Option<Arc<Manifest>> {
+        if self.is_down() {
+            return None;
+        }
         if let Some(known) = self.manifests.lock().get(short) {
-            return known.clone().filter(|_| !self.is_down.load(Relaxed));
+            return known.clone();
         }
         let found = self.attempt(|backend| backend.manifest(&format::object_key(short), &self.watch)).ok()?;
+        if found.is_none() && self.is_down() {
+            return None;
+        }
         if found.is_none() {
             self.signers();
         }
@@ -158,7 +184,8 @@ impl Caches {
                 url: http::redact(url),
                 backend: backend::open(url, Role::Reader, &client)?,
                 watch: watch.clone(),
-                is_down: AtomicBool::new(false),
+                outage: Mutex::default(),
+                has_failed: AtomicBool::new(false),
                 reported_damage: Mutex::default(),
                 manifests: Mutex::default(),
                 signers: OnceLock::new(),
@@ -184,6 +211,23 @@ impl Caches {
     /// Returns the caches' URLs without their credentials.
     pub fn urls(&self) -> Vec<String> {
         self.caches.iter().map(|cache| cache.url.clone()).collect()
+    }
+
+    /// Returns whether a cache has failed in this run, so that an earlier miss may not have been one.
+    pub fn has_failed(&self) -> bool {
+        self.caches.iter().any(|cache| cache.has_failed.load(Relaxed))
+    }
+
+    /// Lets the caches that are down be asked again, where that is cheap beside a build of the `expected` duration.
+    pub fn retry_before_build(&self, expected: Option<Duration>, watch: &Watch) -> Result<()> {
+        for cache in &self.caches {
+            let wait = cache.outage.lock().as_mut().and_then(|outage| outage.before_build(expected, Instant::now()));
+            if let Some(wait) = wait {
+                watch.say(format!("waiting to ask the cache `{}` again", cache.url));
+                watch.sleep(wait)?;
+            }
+        }
+        Ok(())
     }
 
     /// Asks every cache at once, so that several dead ones cost no more time than one.
@@ -212,7 +256,7 @@ impl Caches {
 
     /// Returns an object's manifest from the first cache that has it.
     pub(super) fn manifest(&self, short: &Short) -> Option<Arc<Manifest>> {
-        let remembered = self.caches.first().filter(|cache| !cache.is_down.load(Relaxed));
+        let remembered = self.caches.first().filter(|cache| !cache.is_down());
         let remembered = remembered.and_then(|cache| cache.manifests.lock().get(short).cloned().flatten());
         remembered.or_else(|| self.ask(|cache| cache.manifest(short)).into_iter().flatten().next())
     }

@@ -12,6 +12,7 @@ mod key;
 mod listing;
 mod local_chunks;
 mod lookup;
+mod outage;
 mod pack;
 mod parallel;
 mod pull;

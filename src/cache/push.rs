@@ -16,7 +16,7 @@ use super::gc_lock::GcLock;
 use super::parallel::{REQUESTS, cores, each, ordered_map};
 use super::{PublicKey, Result, SecretKey, local_chunks, pack};
 use crate::http::Client;
-use crate::store::{self, Object, Record, Store};
+use crate::store::{Object, Record, Store};
 use crate::tree::Hash;
 use crate::watch::Watch;
 
@@ -81,8 +81,7 @@ impl Pusher {
 
     /// Pushes the objects with their closures, and then the records. Only those that were built here are signed.
     pub fn push(&self, store: &Store, objects: &[Hash], records: &[Record], watch: &Watch) -> Result<Pushed> {
-        let absent = || store::Error::Absent(objects.iter().map(Hash::short).collect::<Vec<_>>().join(" or "));
-        let closure = store.closure(objects)?.ok_or_else(absent)?;
+        let closure = store.require_closure(objects)?;
         let mut known = self.known.lock();
         let mut pushed = Pushed::default();
         loop {

@@ -14,6 +14,7 @@ pub use request::{Request, RetryPolicy};
 pub use reqwest::Method;
 pub use response::Response;
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -34,11 +35,23 @@ pub struct Client(Arc<Pools>);
 struct Pools {
     plain: OnceLock<Result<reqwest::Client, String>>,
     secure: OnceLock<Result<reqwest::Client, String>>,
+    /// These certificate authorities replace the system's.
+    authorities: Option<Vec<reqwest::Certificate>>,
 }
 
 impl Client {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Makes a client that trusts the certificate authorities in a PEM file, and not the system's.
+    pub fn trusting_only(bundle: &Path) -> Result<Self, String> {
+        let pem = std::fs::read(bundle).map_err(|error| error.to_string())?;
+        let authorities = reqwest::Certificate::from_pem_bundle(&pem).map_err(|error| error::root(&error))?;
+        if authorities.is_empty() {
+            return Err("it holds no certificate in PEM form".into());
+        }
+        Ok(Self(Arc::new(Pools { authorities: Some(authorities), ..Pools::default() })))
     }
 
     /// Sends the request, and retries transient failures as its policy allows. The last reply is returned whatever its
@@ -112,7 +125,12 @@ impl Client {
                 .user_agent(concat!("drv/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none());
             let builder = if proxy::is_off() { builder.no_proxy() } else { builder };
-            if secure { builder } else { builder.tls_certs_only([]) }.build().map_err(|error| error::root(&error))
+            let builder = match &self.0.authorities {
+                _ if !secure => builder.tls_certs_only([]),
+                Some(authorities) => builder.tls_certs_only(authorities.clone()),
+                None => builder,
+            };
+            builder.build().map_err(|error| error::root(&error))
         });
         pool.as_ref().map_err(|reason| Cause::Tls(reason.clone()))
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::plan::{Report, Task, Work};
 use super::run::StepState;
 use super::{Error, Result, kind};
-use crate::builder::Job;
 use crate::builder::command_cache::CommandCache;
+use crate::builder::{Job, Made, rejected};
 use crate::cache::{Caches, Pusher};
 use crate::derivation::{Action, Step};
 use crate::executor::Executor;
@@ -300,10 +300,16 @@ impl Realiser<'_> {
         if let Some(record) = self.obtain_locally(job.action, &job.key, None, watch)? {
             return Ok(Done::present(record, StepState::Present));
         }
+        if let Some(done) = self.ask_failed_caches_again(job, watch)? {
+            return Ok(done);
+        }
         if !self.check_inputs(job, watch)? {
             return Ok(Done::miss());
         }
-        let made = kind::make(self, job, watch)?;
+        let made = match self.reuse_rejected_output(job, watch)? {
+            Some(made) => made,
+            None => kind::make(self, job, watch)?,
+        };
         if let Some(url) = &made.url {
             self.store.note_urls(&job.key, std::slice::from_ref(url))?;
         } else if job.action.is_download() && !self.store.urls_are_untried(&job.key, urls(job.action))? {
@@ -318,6 +324,26 @@ impl Realiser<'_> {
             self.store.add_record(record)?
         };
         Ok(Done { peak_memory: made.peak_memory, waited: made.waited, ..Done::present(record, StepState::Built) })
+    }
+
+    /// A build may be about to run only because a cache was down when it was asked.
+    fn ask_failed_caches_again(&self, job: &Job, watch: &Watch) -> Result<Option<Done>> {
+        if !matches!(job.action, Action::Build(_)) || !self.caches.has_failed() {
+            return Ok(None);
+        }
+        let expected = self.store.costs()?.get(job.name).map(|cost| cost.duration);
+        self.caches.retry_before_build(expected, watch)?;
+        let done = self.obtain(job, None, watch)?;
+        Ok(matches!(done.report, Report::Present(_)).then_some(done))
+    }
+
+    fn reuse_rejected_output(&self, job: &Job, watch: &Watch) -> Result<Option<Made>> {
+        let Action::Build(build) = job.action else { return Ok(None) };
+        match rejected::check_again(self.store, job, build, watch) {
+            // Only a run of the script leaves a directory to keep.
+            Err(_) if self.keep_failed => Ok(None),
+            made => Ok(made?),
+        }
     }
 
     /// Waits for another process that runs the same derivation. If that gave no result, the plan issues the task again.

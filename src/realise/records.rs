@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Error, Result, Session};
+use crate::builder::rejected;
 use crate::derivation::Action;
 use crate::store::Record;
 
@@ -11,7 +12,8 @@ impl Session<'_> {
     ///
     /// Records that were made before a rename are found by the key that the derivation has now.
     pub fn records_of(&self, name: &str) -> Result<(String, Vec<Record>)> {
-        let named = self.store.records_named(name)?;
+        let mut named = self.store.records_named(name)?;
+        named.extend(self.store.records_named(&rejected::record_name(name))?);
         let (graph, step) = match self.locked_graph(&[name.into()]) {
             Ok((graph, steps)) if named.is_empty() || graph[steps[0]].name == name => (graph, steps[0]),
             Err(error) if named.is_empty() => return Err(error),
@@ -19,6 +21,7 @@ impl Session<'_> {
         };
         let name = graph[step].name.clone();
         let mut records = self.store.records_named(&name)?;
+        records.extend(self.store.records_named(&rejected::record_name(&name))?);
         if let Some(key) = self.dry_run(&graph, &[step])?[step].key {
             records.extend(self.store.records(&key)?.into_iter().filter(|record| record.name != name));
         }

@@ -27,6 +27,7 @@ pub use error::Error;
 pub use gpu::check_gpu_access;
 pub use memory::memory_available;
 pub use run::{Usage, probe, run};
+pub use scratch::copy_writable;
 pub use slots::{Held, Slots};
 pub use spec::{CACHED, COMMAND_SOCKET, Mount, SCRIPT, Spec};
 pub use user_command::{UserCommand, end_like};

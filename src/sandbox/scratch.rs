@@ -48,7 +48,7 @@ fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 }
 
 /// Copies a tree with its stored times, so that `make` finds nothing out of date. `fs::copy` reflinks where it can.
-fn copy_writable(from: &Path, to: &Path, watch: &Watch) -> Result<()> {
+pub fn copy_writable(from: &Path, to: &Path, watch: &Watch) -> Result<()> {
     watch.check()?;
     let metadata = fs::symlink_metadata(from)?;
     if metadata.is_dir() {

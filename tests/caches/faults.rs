@@ -66,6 +66,22 @@ fn a_cache_that_never_answers_is_waited_for_once() {
 }
 
 #[test]
+fn a_cache_that_stumbled_is_asked_again_before_a_build() {
+    let alice = Member::new("alice");
+    alice.push("app");
+    let dir = alice.path("cache");
+    let count = AtomicUsize::new(0);
+    // A `Retry-After` past the reader's limit ends its own retries, so the first request fails for good.
+    let server = Server::start(move |request, stream| match count.fetch_add(1, SeqCst) {
+        0 => reply(stream, 503, &[("Retry-After", "2")], ""),
+        _ => answer(&dir, request, stream),
+    });
+    let output = realise(&alice.reader_of(&server.url("")), "lib").ok();
+    assert_eq!(output.names("substituted"), ["lib"]);
+    assert_eq!(warnings(output.says("503").says("asked again later")), 1);
+}
+
+#[test]
 fn transient_faults_and_broken_or_short_ranges_are_retried() {
     let alice = Member::new("alice");
     alice.push("app");

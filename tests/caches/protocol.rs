@@ -113,6 +113,37 @@ fn an_upload_that_s3_timed_out_is_sent_again() {
 }
 
 #[test]
+fn a_listing_is_read_in_any_xml_namespace() {
+    for attributes in ["", " xmlns='http://doc.s3.amazonaws.com/2006-03-01'"] {
+        let file = "<Key>v1/packs/a</Key><Generation>1</Generation><MetaGeneration>1</MetaGeneration><Size>77</Size>";
+        let listing = format!(
+            "<?xml version='1.0' encoding='UTF-8'?><ListBucketResult{attributes}><Name>cache</Name>\
+             <KeyCount>1</KeyCount><IsTruncated>false</IsTruncated><Contents>{file}</Contents></ListBucketResult>"
+        );
+        let server = Server::start(move |request, stream| match request.path.contains("list-type") {
+            true => reply(stream, 200, &[], &listing),
+            false => reply(stream, 404, &[], ""),
+        });
+        let info = Space::new().drv("cache info --json").arg(bucket(&server)).ok().json();
+        assert_eq!([&info["packs"], &info["size"]], [1, 77]);
+    }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn s3_trusts_the_authorities_of_aws_ca_bundle() {
+    let alice = Member::new("alice");
+    alice.push("lib");
+    let company = Company::serving(&alice, "");
+    let bob = alice.reader_of(&format!("s3://cache?endpoint={}", company.url("")));
+    let name = alice.hash_name("lib");
+    let pull = || realise(&bob, &name).env("HTTPS_PROXY", company.proxy.url(""));
+    pull().fails().says("TLS failed");
+    pull().env("AWS_CA_BUNDLE", alice.path("key")).fails().says("holds no certificate");
+    pull().env("AWS_CA_BUNDLE", alice.path("ca.pem")).ok();
+}
+
+#[test]
 fn a_listing_whose_pages_never_end_is_refused_at_the_limit() {
     let pages = AtomicUsize::new(0);
     let server = Server::start(move |_, stream| {

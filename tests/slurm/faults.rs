@@ -29,6 +29,19 @@ fn pretend(fates: &str) -> Site {
 }
 
 #[test]
+fn the_submitter_checks_a_nodes_output_and_keeps_one_that_fails() {
+    let site = pretend("run");
+    site.s.write("main.c", "int main(void) { return 0; }");
+    sh(site.s.dir(), "mkdir p; cc main.c -o p/program -Wl,-rpath,/build; ln -s absent p/link");
+    let recipe = "[build.a]\ntemplate = 'sh'\ninputs = { p = '../p' }\nscript = 'cp -rP $p/* $out'\n";
+    site.s.recipe(recipe);
+    site.realise("a").fails().says("absolute RUNPATH `/build`");
+    site.s.recipe(format!("{recipe}allow_absolute_runpaths = true"));
+    site.realise("a").ok().says("`link` is a link to `absent`");
+    assert_eq!(site.calls("sbatch").len(), 1);
+}
+
+#[test]
 fn a_lost_job_is_submitted_a_bounded_number_of_times() {
     let site = pretend("NODE_FAIL dropped PREEMPTED run");
     site.realise("a").fails().says("Slurm never got the job").says("`a` failed: Slurm job 3 on n1 was pre-empted");

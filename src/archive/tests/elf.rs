@@ -8,7 +8,7 @@ use crate::fuzz::run;
 
 pub fn compile(dir: &Path, value: u32) -> Vec<u8> {
     fs::write(dir.join("x.c"), format!("int x = {value}; int get(void) {{ return x; }}")).unwrap();
-    let flags = "-Wl,-soname,libx.so.1,-rpath,$ORIGIN:/opt/x,--no-as-needed,--build-id=none,-z,noseparate-code";
+    let flags = "-Wl,--enable-new-dtags,-soname,libx.so.1,-rpath,$ORIGIN:/opt/x,--no-as-needed,--build-id=none,-z,noseparate-code";
     run(dir, "cc", &["-shared", "-fPIC", "-nostdlib", "x.c", "-o", "libx.so", flags, "-lm"]);
     fs::read(dir.join("libx.so")).unwrap()
 }
@@ -25,8 +25,9 @@ fn a_library_says_what_it_needs_even_without_sections() {
     let e_machine = 18;
     let e_shoff = 40;
     let amdgpu = [224, 0];
-    let runpaths = vec!["$ORIGIN".into(), "/opt/x".into()];
-    let expected = Dynamic { needed: vec!["libm.so.6".into()], soname: Some("libx.so.1".into()), runpaths };
+    let runpath = Some(vec!["$ORIGIN".into(), "/opt/x".into()]);
+    let expected =
+        Dynamic { needed: vec!["libm.so.6".into()], soname: Some("libx.so.1".into()), runpath, ..Dynamic::default() };
     assert_eq!(changed(e_shoff, &[0; 8]), Some(expected));
     assert_eq!(changed(e_machine, &amdgpu), None);
     assert_eq!(dynamic(&dir.path().join("x.c")).unwrap(), None);

@@ -129,6 +129,7 @@ pub fn full_url(text: &str) -> Result<String> {
 
 /// Opens a cache without sending any request.
 pub fn open(url: &str, role: Role, client: &Client) -> Result<Box<dyn Backend>> {
+    let mut client = client.clone();
     let site = match locate(url)? {
         Location::Directory(directory) => {
             if role == Role::Writer {
@@ -139,9 +140,16 @@ pub fn open(url: &str, role: Role, client: &Client) -> Result<Box<dyn Backend>> 
         Location::Server(base) => {
             Site::Server { base, token: variable(TOKEN_VARIABLE).filter(|_| role == Role::Writer) }
         }
-        Location::Bucket(address) => Site::Bucket(Box::new(address.resolve(variable)?)),
+        Location::Bucket(address) => {
+            let bucket = address.resolve(variable)?;
+            if let Some(bundle) = &bucket.ca_bundle {
+                let unusable = |why| Error::S3Settings(format!("the CA bundle `{}`: {why}", bundle.display()));
+                client = Client::trusting_only(bundle).map_err(unusable)?;
+            }
+            Site::Bucket(Box::new(bucket))
+        }
     };
-    Ok(Box::new(Web::new(site, role, client.clone())))
+    Ok(Box::new(Web::new(site, role, client)))
 }
 
 /// Reads a variable. An empty one counts as unset, since CI systems set a hidden secret to the empty string.

@@ -10,7 +10,7 @@ use super::fallbacks::Realiser;
 use super::{Error, Result};
 use crate::archive;
 use crate::builder::prefix::directory;
-use crate::builder::{Context, Job, Made};
+use crate::builder::{Context, Job, Made, rejected};
 use crate::derivation::{Action, Role, Unpack};
 use crate::store::{Staged, Store};
 use crate::watch::Watch;
@@ -26,7 +26,9 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
                 commands: realiser.commands,
                 keep_failed: realiser.keep_failed,
             };
-            return Ok(realiser.executor.build(context, job, build, watch)?);
+            let made = realiser.executor.build(context, job, build, watch)?;
+            rejected::check_or_keep(store, job, build, &made.object, watch)?;
+            return Ok(made);
         }
         Action::Fetch { .. } | Action::FetchTree { .. } | Action::Git(_) | Action::Image(_) => {
             return download(realiser, job, watch);

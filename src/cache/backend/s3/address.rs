@@ -64,7 +64,8 @@ impl Address {
             None => credentials(|key| profile.get(key).cloned())?,
             found => found,
         };
-        Ok(Bucket { bucket, prefix: self.prefix, credentials })
+        let ca_bundle = variable("AWS_CA_BUNDLE").or_else(|| profile.get("ca_bundle").cloned()).map(PathBuf::from);
+        Ok(Bucket { bucket, prefix: self.prefix, credentials, ca_bundle })
     }
 }
 

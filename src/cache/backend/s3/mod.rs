@@ -5,6 +5,7 @@ mod address;
 pub use address::Address;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rusty_s3::actions::ListObjectsV2;
@@ -25,6 +26,8 @@ pub struct Bucket {
     prefix: String,
     /// A public bucket needs no credentials.
     credentials: Option<Credentials>,
+    /// This PEM file has the certificate authorities to trust in place of the system's.
+    pub ca_bundle: Option<PathBuf>,
 }
 
 impl Bucket {
@@ -61,7 +64,7 @@ impl Bucket {
             let page = get(Request::get(action.sign(VALIDITY)).authorization(None))?;
             received += page.len() as u64;
             limit::LISTING_SIZE.check(received)?;
-            let page = ListObjectsV2::parse_response(&String::from_utf8_lossy(&page))
+            let page = ListObjectsV2::parse_response(&in_aws_namespace(&String::from_utf8_lossy(&page)))
                 .map_err(|error| Error::damaged(format::ROOT, format!("has a malformed listing: {error}")))?;
             entries.extend(page.contents.into_iter().filter_map(|file| {
                 let time = file.last_modified.and_then(|time| time.parse::<jiff::Timestamp>().ok());
@@ -80,6 +83,14 @@ impl Bucket {
             }
         }
     }
+}
+
+/// Puts a listing into AWS's XML namespace, the only one that the parser accepts. Google's storage has a namespace of its
+/// own, and some servers use none.
+fn in_aws_namespace(listing: &str) -> String {
+    let Some((_, root)) = listing.split_once("<ListBucketResult") else { return listing.into() };
+    let contents = root.split_once('>').map_or("", |(_attributes, contents)| contents);
+    format!(r#"<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">{contents}"#)
 }
 
 /// Returns the end of a message: the code in an S3 error, and the bucket's region if the reply names it.
