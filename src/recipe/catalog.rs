@@ -10,6 +10,7 @@ use super::place::Place;
 use super::syntax::document::{At, Text};
 use super::{Error, Result};
 use crate::derivation::{About, Action, Role};
+use crate::text::ends_with_part;
 
 /// The fields that every kind of declaration has.
 #[derive(Clone, Debug)]
@@ -232,10 +233,6 @@ impl Links {
         }
         self.order.iter().copied().filter(|&index| reached[index]).collect()
     }
-}
-
-pub fn ends_with_part(full: &str, part: &str) -> bool {
-    full.strip_suffix(part).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
 }
 
 pub fn twice(name: &str, first: &At, second: &At) -> Error {

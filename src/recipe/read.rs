@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::catalog::{Catalog, Declaration, Work, ends_with_part};
+use super::catalog::{Catalog, Declaration, Work};
 use super::declare::build::{Draft, Drafts};
 use super::declare::params::Params;
 use super::declare::scope::{ABOUT, Scope};
@@ -18,6 +18,7 @@ use super::syntax::document::{Document, Text};
 use super::syntax::table::Value;
 use super::{Error, Options, Result};
 use crate::derivation::Role;
+use crate::text::ends_with_part;
 
 /// The top-level tables, in the order of reading. Imports come last, so that a file's own errors are reported first.
 const TABLES: &[&str] = &["params", "fetch", "source", "toolchain", "template", "build", "test", "merge", "import"];

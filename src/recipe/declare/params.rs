@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use super::build::check_variable;
 use super::scope::Scope;
-use crate::recipe::catalog::{ends_with_part, twice};
+use crate::recipe::catalog::twice;
 use crate::recipe::error::listed;
 use crate::recipe::syntax::document::{At, Text};
 use crate::recipe::syntax::table::Value;
 use crate::recipe::{Error, Result};
+use crate::text::ends_with_part;
 
 struct Param {
     value: String,
