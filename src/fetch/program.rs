@@ -93,6 +93,7 @@ fn monitor(
     watch: &Watch,
 ) -> Result<()> {
     let mut last_report = Instant::now();
+    let mut failed_at = None;
     loop {
         watch.check()?;
         match reports.recv_timeout(TICK) {
@@ -101,7 +102,11 @@ fn monitor(
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
             Err(RecvTimeoutError::Timeout) => match child.try_wait()? {
                 // After a failure, the error message may still be in the pipe.
-                Some(status) if status.success() || last_report.elapsed() > STDERR_GRACE => return Ok(()),
+                Some(status)
+                    if status.success() || failed_at.get_or_insert_with(Instant::now).elapsed() > STDERR_GRACE =>
+                {
+                    return Ok(());
+                }
                 None if last_report.elapsed() > stall_timeout => {
                     return Err(Error::miss(place, format!("{STALLED} {}", show_duration(stall_timeout))));
                 }

@@ -61,7 +61,7 @@ pub fn without_apt(s: &Space, mirrors: &[&str], arguments: &str) -> Drv {
 #[ignore = "needs apt, and Debian's packages"]
 fn an_ordinary_user_without_apt_gets_the_lock_that_the_hosts_apt_gives() {
     let s = Space::new().unprivileged();
-    toolchain(&s, "packages = ['clang', 'awk', 'git']\n[source.b]\ndebian = 'zlib'\n[source.c]\ndebs = ['hello']");
+    toolchain(&s, "packages = ['clang', 'mawk', 'git']\n[source.b]\ndebian = 'zlib'\n[source.c]\ndebs = ['hello']");
     without_apt(&s, &[], "lock --store 'my störe:1'").ok();
     let lock = s.read("derivations/drv.lock");
     assert!(lock.contains("pool/main/g/glibc/libc6_") && lock.contains(".orig.tar.") && lock.contains("/hello_"));
