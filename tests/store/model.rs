@@ -11,20 +11,6 @@ use super::*;
 /// Each derivation's references, and its inputs for the build only.
 const GRAPH: [(&[usize], &[usize]); 5] = [(&[], &[]), (&[], &[0]), (&[0], &[1]), (&[1, 2], &[]), (&[2], &[3])];
 
-pub struct Rng(blake3::OutputReader);
-
-impl Rng {
-    pub fn new(seed: u64) -> Self {
-        Self(blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof())
-    }
-
-    pub fn below(&mut self, bound: usize) -> usize {
-        let mut bytes = [0; size_of::<usize>()];
-        self.0.fill(&mut bytes);
-        usize::from_le_bytes(bytes) % bound
-    }
-}
-
 /// What an object's files say.
 type Words = BTreeSet<String>;
 

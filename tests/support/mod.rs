@@ -1,11 +1,13 @@
 //! What the tests share: a space to run drv in, toolchains made of the host's programs, and servers.
 
 mod drv;
+mod rng;
 mod server;
 mod space;
 mod toolchain;
 
 pub use drv::{Drv, Output};
+pub use rng::Rng;
 pub use server::{Daemon, Request, Server, free_port, reply};
 pub use space::{Space, USER};
 pub use toolchain::host_toolchain;

@@ -1,6 +1,8 @@
 //! Reading a directory into a listing, on all cores.
 
 mod checkout;
+mod ignored;
+mod repository;
 mod stamps;
 
 use std::io::{self, ErrorKind};

@@ -2,10 +2,13 @@
 //!
 //! The cache file has sorted rows of one length and then a checksum, so it can be searched with no decoding.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use bstr::ByteSlice;
 use fs_err as fs;
 use parking_lot::Mutex;
 
@@ -26,6 +29,7 @@ pub struct Stamps {
     confirmed: Vec<AtomicBool>,
     learned: Mutex<Vec<Row>>,
     settled_before: i64,
+    mapped_inodes: OnceLock<HashSet<u64>>,
 }
 
 fn stamp(stat: &Stat) -> Stamp {
@@ -35,13 +39,32 @@ fn stamp(stat: &Stat) -> Stamp {
     stamp
 }
 
+/// Returns the inodes that some visible process has in a shared, writable mapping. The kernel updates a file's times only
+/// at the first write to each mapped page, so such a file can change with no new stamp.
+fn mapped_inodes() -> HashSet<u64> {
+    let mut inodes = HashSet::new();
+    for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let is_process = process.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        // Other users' processes cannot be read, and any process may have ended.
+        let maps = if is_process { std::fs::read(process.path().join("maps")).unwrap_or_default() } else { continue };
+        for line in maps.lines() {
+            // The fields are the addresses, the permissions, the offset, the device and the inode.
+            let mut fields = line.fields();
+            if let Some([_, b'w', _, b's']) = fields.nth(1) {
+                inodes.extend(fields.nth(2).and_then(|inode| inode.to_str().ok()?.parse::<u64>().ok()));
+            }
+        }
+    }
+    inodes
+}
+
 impl Stamps {
     pub fn load(path: &Path) -> io::Result<Self> {
         let mut known = disk::if_present(fs::read(path))?.unwrap_or_default();
         known.truncate(disk::checked(&known).map_or(0, <[u8]>::len));
         let confirmed = (0..known.len() / size_of::<Row>()).map(|_| AtomicBool::new(false)).collect();
         let settled_before = (disk::now_millis() - SETTLING_MILLIS) * 1_000_000;
-        Ok(Self { known, confirmed, learned: Mutex::default(), settled_before })
+        Ok(Self { known, confirmed, learned: Mutex::default(), settled_before, mapped_inodes: OnceLock::new() })
     }
 
     fn rows(&self) -> &[Row] {
@@ -55,10 +78,13 @@ impl Stamps {
         Some(Hash(self.rows()[found][1]))
     }
 
+    /// Checks that any later write to the file will change its stamp. Call this before the file is read.
+    pub fn is_reliable(&self, stat: &Stat) -> bool {
+        stat.changed < self.settled_before && !self.mapped_inodes.get_or_init(mapped_inodes).contains(&stat.inode)
+    }
+
     pub fn learn(&self, stat: &Stat, hash: Hash) {
-        if stat.changed < self.settled_before {
-            self.learned.lock().push([stamp(stat), hash.0]);
-        }
+        self.learned.lock().push([stamp(stat), hash.0]);
     }
 
     /// Returns the cache file's new contents, or `None` if no hash was added.
