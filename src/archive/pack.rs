@@ -1,5 +1,6 @@
 //! Writing tar, in GNU's format. A tree always gives the same bytes: byte order, owner root, and one fixed time.
 
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 
 use sha2::{Digest, Sha256};
@@ -9,11 +10,14 @@ use super::unpack::THEROCK_MANIFEST;
 use super::{Codec, compress::compressed};
 use crate::tree::{Dir, EPOCH, Node, Source, TreePath};
 
+/// The time of every exported file. Zip tools refuse a local date before 1980, which the store's time is west of UTC.
+pub(super) const EXPORT_TIME: u64 = EPOCH + 24 * 60 * 60;
+
 /// A header has this many bytes for a name or a target.
 const FIELD: usize = 100;
 
 pub fn tar(tree: &Dir, source: &dyn Source, codec: Codec, out: &mut dyn Write) -> io::Result<()> {
-    compressed(codec, out, |out| write(out, |tar| tar.tree(b"", tree, &[], source)))
+    compressed(codec, out, |out| write(out, |tar| tar.tree(b"", tree, &[], &hard_links(tree), source)))
 }
 
 /// Writes an artifact for TheRock's tools. The manifest comes first, and then `tree` under the one stage that it lists.
@@ -21,7 +25,8 @@ pub fn therock(tree: &Dir, stage: &TreePath, source: &dyn Source, codec: Codec, 
     let members = |tar: &mut Tar| {
         tar.text(THEROCK_MANIFEST, &format!("{stage}\n"))?;
         // Those tools refuse any member that is not below a stage, the stage's own directory included.
-        tar.tree(&[stage.as_bytes(), b"/"].concat(), tree, &[], source)
+        // Some versions also refuse hard links.
+        tar.tree(&[stage.as_bytes(), b"/"].concat(), tree, &[], &HardLinks::new(), source)
     };
     compressed(codec, out, |out| write(out, members))
 }
@@ -33,15 +38,29 @@ pub(super) fn write(out: &mut dyn Write, members: impl FnOnce(&mut Tar) -> io::R
     tar.0.finish()
 }
 
+/// The paths that are written as hard links, each with its target.
+type HardLinks = HashMap<TreePath, TreePath>;
+
+fn hard_links(tree: &Dir) -> HardLinks {
+    Node::from(tree.clone()).hard_links()
+}
+
 pub(super) struct Tar<'a>(tar::Builder<&'a mut dyn Write>);
 
 impl Tar<'_> {
     /// Adds a tree that will be installed at `/`. Its temporary directories must be writable by everyone.
     pub fn root(&mut self, tree: &Dir, source: &dyn Source) -> io::Result<()> {
-        self.tree(b"", tree, &[b"tmp", b"var/tmp"], source)
+        self.tree(b"", tree, &[b"tmp", b"var/tmp"], &hard_links(tree), source)
     }
 
-    fn tree(&mut self, prefix: &[u8], tree: &Dir, sticky: &[&[u8]], source: &dyn Source) -> io::Result<()> {
+    fn tree(
+        &mut self,
+        prefix: &[u8],
+        tree: &Dir,
+        sticky: &[&[u8]],
+        links: &HardLinks,
+        source: &dyn Source,
+    ) -> io::Result<()> {
         Node::from(tree.clone()).try_walk(|path, node| {
             let name = [prefix, path.as_bytes()].concat();
             match node {
@@ -50,7 +69,12 @@ impl Tar<'_> {
                 Node::Symlink(target) => self.add(EntryType::Symlink, 0o777, &name, target.as_bytes(), 0, io::empty()),
                 Node::File(file) => {
                     let mode = if file.executable { 0o755 } else { 0o644 };
-                    self.add(EntryType::Regular, mode, &name, b"", file.size, source.open(file)?)
+                    match links.get(path) {
+                        Some(first) => {
+                            self.add(EntryType::Link, mode, &name, &[prefix, first.as_bytes()].concat(), 0, io::empty())
+                        }
+                        None => self.add(EntryType::Regular, mode, &name, b"", file.size, source.open(file)?),
+                    }
                 }
             }
         })
@@ -90,7 +114,7 @@ impl Tar<'_> {
         header.set_mode(mode);
         header.set_uid(0);
         header.set_gid(0);
-        header.set_mtime(EPOCH);
+        header.set_mtime(EXPORT_TIME);
         header.set_size(size);
         header.set_cksum();
         self.0.append(&header, contents)

@@ -1,6 +1,6 @@
 //! The three kinds of entry, and how to find and change one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -32,6 +32,14 @@ pub struct File {
 impl File {
     pub fn of(bytes: &[u8], executable: bool) -> Self {
         Self { hash: Hash::of(bytes), size: bytes.len() as u64, executable }
+    }
+
+    /// Says whether the equal copies of this file in one tree are hard links, in the store and in exports.
+    ///
+    /// Small files stay apart, because they save little room and are the ones that get edited. `cp -a` keeps hard links, so
+    /// a build that edits one of two equal headers in its copy of a source would otherwise change both.
+    pub fn is_worth_linking(&self) -> bool {
+        self.size >= 64 << 10
     }
 }
 
@@ -223,6 +231,23 @@ impl Node {
         let mut files = Vec::new();
         self.walk(|path, node| files.extend(node.as_file().map(|file| (path.clone(), *file))));
         files
+    }
+
+    /// Maps each later copy of a file that [is worth linking](File::is_worth_linking) to the first, in walk order.
+    pub fn hard_links(&self) -> HashMap<TreePath, TreePath> {
+        let mut first_paths = HashMap::new();
+        let mut links = HashMap::new();
+        self.walk(|path, node| {
+            if let Node::File(file) = node
+                && file.is_worth_linking()
+            {
+                let first = first_paths.entry(file).or_insert_with(|| path.clone());
+                if first != path {
+                    links.insert(path.clone(), first.clone());
+                }
+            }
+        });
+        links
     }
 
     pub fn totals(&self) -> Totals {

@@ -209,3 +209,26 @@ fn a_known_tree_has_its_known_store_path() {
         assert_eq!(s.drv("realise").arg(name).ok().path().file_name().unwrap(), known);
     }
 }
+
+#[test]
+fn large_equal_files_take_their_room_once_in_the_store_and_in_exports() {
+    let s = Space::new();
+    let script = "mkdir -p in/bin; cd in; head -c 300000 /dev/urandom > tool; ln tool bin/linked; cp tool bin/copied
+        echo same > small; ln small bin/small; tar -cf ../a.tar .";
+    sh(s.dir(), script);
+    declare(&s, "a.tar", "");
+    let stored = s.drv("realise a").ok().path();
+    s.drv("export a -o out.tar.gz").ok();
+    s.drv("export a --format dir -o copied").ok();
+    sh(s.dir(), "mkdir untarred; tar -xzf out.tar.gz -C untarred");
+    for tree in [stored, s.path("untarred"), s.path("copied")] {
+        let inodes = |files: &str| sh(&tree, &format!("stat -c %i {files} | sort -u | wc -l"));
+        assert_eq!(inodes("tool bin/linked bin/copied"), "1\n", "{tree:?}");
+        assert_eq!(inodes("small bin/small"), "2\n", "{tree:?}");
+        assert_eq!(described(&tree), described(s.path("in")));
+    }
+    s.drv("export a --format oci -o image").ok();
+    let image_bytes: u64 = sh(s.dir(), "cat image/blobs/sha256/* | wc -c").trim().parse().unwrap();
+    assert!(image_bytes < 400_000, "{image_bytes}");
+    s.drv("verify").ok();
+}

@@ -57,7 +57,7 @@ fn gnu_tar_reads_a_closure_back() {
     }
     s.drv("export app --no-references -o own.tgz").ok();
     let listed = sh(s.dir(), "TZ=UTC tar -tvf own.tgz | tr -s ' '");
-    assert_eq!(listed, "drwxr-xr-x 0/0 0 1980-01-01 00:00 bin/\n-rwxr-xr-x 0/0 40 1980-01-01 00:00 bin/hello\n");
+    assert_eq!(listed, "drwxr-xr-x 0/0 0 1980-01-02 00:00 bin/\n-rwxr-xr-x 0/0 40 1980-01-02 00:00 bin/hello\n");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::tree::{File, Hash, Node, Source, TreePath};
 #[derive(Default)]
 pub struct Contents {
     roots: Vec<PathBuf>,
-    /// The paths of a file in the first object that has it. Within one object they are distinct inodes.
+    /// The paths of a file in the first object that has it. For a small file they are distinct inodes.
     places: HashMap<File, (usize, Vec<TreePath>)>,
 }
 
@@ -42,7 +42,7 @@ impl Contents {
         self.places.contains_key(file)
     }
 
-    /// The `nth` inode that holds exactly this file.
+    /// Returns the `nth` path that holds exactly this file.
     pub fn path(&self, file: &File, nth: usize) -> Option<PathBuf> {
         let (root, paths) = self.places.get(file)?;
         Some(paths.get(nth)?.under(&self.roots[*root]))

@@ -46,8 +46,26 @@ impl Store {
     }
 
     /// Each new file is added to the pool, or replaced by a link to its equal there.
+    /// The large files that the tree has several times then become one inode.
     pub(super) fn share(&self, staged: &Staged) -> io::Result<()> {
-        staged.fresh.par_iter().try_for_each(|(path, file)| self.share_file(path, file))
+        staged.fresh.par_iter().try_for_each(|(path, file)| self.share_file(path, file))?;
+        for (path, first) in staged.tree().hard_links() {
+            self.replace_with_link(&path.under(staged.path()), &first.under(staged.path()))?;
+        }
+        Ok(())
+    }
+
+    fn replace_with_link(&self, path: &Path, first: &Path) -> io::Result<()> {
+        if At::whole(path).stat()?.inode == At::whole(first).stat()?.inode {
+            return Ok(());
+        }
+        let scratch = self.scratch_path()?;
+        match fs::hard_link(first, scratch.path()) {
+            Ok(()) => fs::rename(scratch.path(), path),
+            // The file system allows the inode no more names, so this path keeps its own copy.
+            Err(error) if error.kind() == ErrorKind::TooManyLinks => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     fn share_file(&self, path: &Path, file: &File) -> io::Result<()> {

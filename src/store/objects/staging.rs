@@ -110,7 +110,7 @@ impl Store {
     /// Stages a directory in place, such as a build's output. It is on the store's disk, and nothing writes to it now.
     pub fn adopt(&self, path: &Path, watch: &Watch) -> Result<Staged> {
         let tree = scan::sealing(path, watch, &|file, stat| {
-            // Its other names may lie outside the output, and no two paths of an object may be one inode.
+            // Its other names may lie outside the output. Large equal files are linked again when they are committed.
             if stat.links > 1 {
                 let copy = self.scratch_path()?;
                 fs::copy(file.path(), copy.path())?;
@@ -137,7 +137,7 @@ impl Staging<'_> {
         if file.size == 0 || self.store.pool_path(file).symlink_metadata().is_err() {
             return Ok(false);
         }
-        // Only one of two racing threads may link it, or two paths would be one inode.
+        // Only one of two racing threads may link it, or two small files would be one inode.
         if !self.written.lock().claimed.insert(*file) {
             return Ok(false);
         }
@@ -211,10 +211,20 @@ impl Staging<'_> {
                 spare.entry(file).or_default().push(path);
             }
         }
+        // A large file is linked to all of its paths, so no copy of it is ever made.
+        let placed = written.in_place.iter().map(|(path, file)| (file, path));
+        let linkable: HashMap<_, _> = placed.filter(|(file, _)| file.is_worth_linking()).collect();
         let mut taken = HashMap::<File, usize>::new();
         lay_out(&tree, target, &self.watch, |path, file| {
             if in_place && written.in_place.contains_key(path) {
                 return Origin::InPlace;
+            }
+            if file.is_worth_linking() {
+                let written_copy = || Some(linkable.get(file)?.under(self.root.path()));
+                let in_base = if written.pooled.contains(file) { None } else { self.bases.path(file, 0) };
+                if let Some(origin) = in_base.or_else(written_copy) {
+                    return Origin::Link(origin);
+                }
             }
             let nth = taken.entry(*file).and_modify(|nth| *nth += 1).or_default();
             let in_base = if written.pooled.contains(file) { None } else { self.bases.path(file, *nth) };
