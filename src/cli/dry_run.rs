@@ -9,12 +9,17 @@ use crate::limit::show_size;
 use crate::realise::PlannedStep;
 use crate::text::counted;
 
-pub fn print(steps: &[PlannedStep], cx: &Context) -> Result<()> {
+/// Unless `all` is set, the text leaves out intermediate steps.
+pub fn print(steps: &[PlannedStep], all: bool, cx: &Context) -> Result<()> {
     if cx.json {
         return output::json(&json!({ "paths": {}, "built": [], "substituted": [], "plan": steps }));
     }
-    for step in steps {
+    let shown: Vec<_> = steps.iter().filter(|step| all || !step.is_intermediate).collect();
+    for step in &shown {
         out!("{}", describe(step))?;
+    }
+    if shown.len() < steps.len() {
+        note!("`--all` adds {}", counted(steps.len() - shown.len(), "intermediate step"));
     }
     let bytes: u64 = steps.iter().filter(|step| !step.local).filter_map(|step| step.size).sum();
     match (steps.len(), bytes) {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::flags::RecipeFlags;
 use super::{Context, Result, output};
 use crate::derivation::{Derivation, Graph, Step};
+use crate::text::counted;
 use crate::tree::Hash;
 
 /// List the derivations, with no network and no build
@@ -16,7 +17,7 @@ pub struct Args {
     /// List only these and what they need
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// Also list the steps that drv adds, such as a toolchain's packages
+    /// Also list the steps that drv adds, such as a source's archive, a manifest's pins and a toolchain's packages
     #[arg(long, short)]
     all: bool,
     #[command(flatten)]
@@ -49,24 +50,42 @@ impl<'a> Summary<'a> {
 
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let (graph, targets) = args.recipes.graph(cx, &args.names)?;
-    let mut steps: Vec<_> = graph.steps().filter(|&step| args.all || !graph[step].internal).chain(targets).collect();
+    // Scripts read the JSON, which has every declared step.
+    let is_left_out = |step: Step| if cx.json { graph[step].internal } else { graph.is_intermediate(step) };
+    let named = if args.names.is_empty() && !cx.json { Vec::new() } else { targets };
+    let mut steps: Vec<_> = graph.steps().filter(|&step| args.all || !is_left_out(step)).chain(named).collect();
     steps.sort_by_key(|&step| &graph[step].name);
     steps.dedup();
     let rows: Vec<_> = steps.into_iter().map(|step| Summary::of(&graph, step)).collect();
     if cx.json {
         return output::json(&rows);
     }
-    let width = |cell: for<'a> fn(&'a Summary) -> &'a str| {
-        rows.iter().map(|row| cell(row).chars().count()).filter(|&width| width <= 48).max().unwrap_or(0)
-    };
-    let names = width(|row| row.name);
-    let kinds = width(|row| row.kind);
+    print_table(&rows)?;
+    let left_out = graph.steps().len() - rows.len();
+    if left_out > 0 {
+        note!("`--all` adds {}", counted(left_out, "intermediate step"));
+    }
+    Ok(())
+}
+
+/// Prints the name, the kind, the version or else the pin, and the description, in aligned columns.
+fn print_table(rows: &[Summary]) -> Result<()> {
+    let cells: Vec<_> = rows
+        .iter()
+        .map(|row| {
+            let pin = row.pin.as_ref().map(|pin| &pin[..12]);
+            let description = row.description.and_then(|text| text.lines().next());
+            [row.name, row.kind, row.version.or(pin).unwrap_or_default(), description.unwrap_or_default()]
+        })
+        .collect();
+    let width = |column: usize| cells.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let names = width(0);
+    let kinds = width(1);
+    let versions = width(2);
     let mut out = output::stdout();
-    for Summary { name, kind, pin, version, description, .. } in &rows {
-        let pin = pin.as_ref().map(|pin| &pin[..12]);
-        let remarks: Vec<_> =
-            [*version, pin, description.and_then(|text| text.lines().next())].into_iter().flatten().collect();
-        writeln!(out, "{}", format!("{name:names$}  {kind:kinds$}  {}", remarks.join("  ")).trim_end())?;
+    for [name, kind, version, description] in &cells {
+        let line = format!("{name:names$}  {kind:kinds$}  {version:versions$}  {description}");
+        writeln!(out, "{}", line.trim_end())?;
     }
     Ok(out.flush()?)
 }

@@ -33,6 +33,10 @@ pub struct Args {
     #[arg(short = 'n', long, conflicts_with_all = ["check", "push"])]
     dry_run: bool,
 
+    /// With --dry-run, also list intermediate steps, such as a source's archive and a toolchain's packages
+    #[arg(long, requires = "dry_run")]
+    all: bool,
+
     /// Build again and compare; a merge stands for all the builds in it
     #[arg(long)]
     check: bool,
@@ -60,7 +64,7 @@ pub struct Args {
 pub fn run(args: Args, cx: &Context) -> Result<()> {
     let mut session = args.flags.session(cx)?;
     if args.dry_run {
-        return dry_run::print(&session.planned_steps(&args.names)?, cx);
+        return dry_run::print(&session.planned_steps(&args.names)?, args.all, cx);
     }
     if let Some(url) = &args.push {
         session.pusher = Some(Pusher::new(url, push::secret_key(args.key.as_deref(), cx)?, &cx.watch)?);

@@ -37,6 +37,14 @@ impl Graph {
         self.ids[step.index()]
     }
 
+    /// Says whether a step is only a means to others, so that listings for people leave it out. Those are the internal
+    /// steps, and the parts of a source or a manifest that have no description, such as `NAME/archive` and `pins/zlib`.
+    pub fn is_intermediate(&self, step: Step) -> bool {
+        let Derivation { name, action, about, internal, .. } = &self[step];
+        let is_product = matches!(action.kind(), "build" | "merge" | "toolchain" | "test");
+        *internal || (name.contains('/') && about.description.is_none() && !is_product)
+    }
+
     #[cfg(test)]
     pub fn find(&self, name: &str) -> Option<Step> {
         self.steps().find(|&step| self[step].name == name)

@@ -125,6 +125,9 @@ pub struct PlannedStep {
     pub urls: Vec<String>,
     /// This machine has the download, in a mirror or at a `file` URL.
     pub local: bool,
+    /// The step is [intermediate](Graph::is_intermediate), and it is neither named by the user nor a lock.
+    #[serde(skip)]
+    pub is_intermediate: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -149,7 +152,16 @@ impl fmt::Display for PlannedAction {
 
 impl PlannedStep {
     fn new(name: &str, action: PlannedAction) -> Self {
-        Self { name: name.into(), action, certain: true, size: None, pin: None, urls: Vec::new(), local: false }
+        Self {
+            name: name.into(),
+            action,
+            certain: true,
+            size: None,
+            pin: None,
+            urls: Vec::new(),
+            local: false,
+            is_intermediate: false,
+        }
     }
 }
 
@@ -208,7 +220,9 @@ impl Session<'_> {
                 }
                 _ => continue,
             };
-            planned.push(PlannedStep { certain: state != StepState::MayRun, ..planned_step });
+            let is_intermediate =
+                graph.is_intermediate(step) && !names.contains(name) && planned_step.action != PlannedAction::Lock;
+            planned.push(PlannedStep { certain: state != StepState::MayRun, is_intermediate, ..planned_step });
         }
         Ok(planned)
     }

@@ -18,11 +18,14 @@ fn list_and_show_tell_what_a_recipe_declares() {
         script = "configure\nmake\n""#,
         HASH.to_uppercase()
     ));
-    let table = "host         path\n\
-                 lib          build   A library\n\
-                 src          unpack  1.0\n\
-                 src/archive  fetch   1.0  ca3d163bab05\n";
-    assert_eq!(s.drv("list").ok().says("`derivations`").stdout, table);
+    let table = "host  path\n\
+                 lib   build        A library\n\
+                 src   unpack  1.0\n";
+    assert_eq!(s.drv("list").ok().says("`derivations`").says("`--all` adds 2 intermediate").stdout, table);
+    for command in ["list --all", "list src/archive", "realise lib -n --all", "realise src/archive -n"] {
+        assert!(s.drv(command).ok().stdout.contains("src/archive"), "{command}");
+    }
+    assert_eq!(s.drv("realise src -n").ok().says("`--all` adds 1 intermediate").stdout, "may build src\n");
     assert_eq!(listed(&s, "src", "pin"), [("src".into(), Value::Null), ("src/archive".into(), HASH.into())].into());
     assert_eq!(listed(&s, "--all", "kind")["lib/inputs/src"], "select");
 
