@@ -82,7 +82,8 @@ impl Action {
             Self::Select(_) => 1,
             Self::Files(_) => 1,
             Self::Patches(_) => 1,
-            Self::Patch => 1,
+            // Version 1 lost edits in mailboxes, misplaced hunks with no context, and ignored unknown parts.
+            Self::Patch => 2,
             Self::Toolchain => 2,
             Self::DebianSource(_) => 1,
             Self::Build(_) => 1,

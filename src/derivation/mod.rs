@@ -17,7 +17,7 @@ pub use shape::{SYSTEM, Shape, Value};
 
 use std::fmt;
 
-/// One named step. Only `action` and `inputs` are hashed.
+/// One named step. Its id hashes only `action` and `inputs`.
 #[derive(Clone, Debug)]
 pub struct Derivation {
     pub name: String,
@@ -28,11 +28,21 @@ pub struct Derivation {
     pub about: About,
     /// An internal step is one that drv adds for a declared derivation, such as a toolchain's package. Listings omit it.
     pub internal: bool,
+    /// Version 1 of the `patch` kind could not get this step's patches wrong, so the step keeps that version's records.
+    pub has_simple_patches: bool,
 }
 
 impl Derivation {
     pub fn new(name: impl Into<String>, action: Action, inputs: Vec<Input>) -> Self {
-        Self { name: name.into(), action, inputs, origin: String::new(), about: About::default(), internal: false }
+        Self {
+            name: name.into(),
+            action,
+            inputs,
+            origin: String::new(),
+            about: About::default(),
+            internal: false,
+            has_simple_patches: false,
+        }
     }
 
     /// Returns the inputs whose role `wanted` accepts, in order.

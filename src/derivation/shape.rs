@@ -48,7 +48,8 @@ impl Derivation {
         inputs.sort_unstable();
         inputs.dedup();
         let attributes = attributes(&self.action)?;
-        Some(Shape { kind: self.action.kind().into(), version: self.action.version(), attributes, inputs })
+        let version = if self.has_simple_patches { 1 } else { self.action.version() };
+        Some(Shape { kind: self.action.kind().into(), version, attributes, inputs })
     }
 }
 

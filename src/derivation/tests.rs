@@ -18,7 +18,7 @@ unpack rbkha6o6tnhaqgfs1eqs05o4u5qfnauq l5qq8ilomtfdamhc8efqd38ok8b16kjs
 select ha1j474ka3uo19l5l638ud7ipbalh3gn 5lg15rj6jdaapqmu3d91dto3t3tg1f09
 files bjtqogc8svvo11pabggin31jra6ge2vh fqs51fcmoj156c8do6dctrcbscokq4hs
 patches qa8in4pi7dvrub72fshsh9scdhghq3rd q3o4jjbtu05sl17tfv6si1d430jp29pm
-patch 7eedh4ct76378pokaaf3rkcnnv1imq9l 20rg5b3uap3rfnq4n3pgjriasg6rosi6
+patch 7eedh4ct76378pokaaf3rkcnnv1imq9l j9ik3ill4cldo2j9limgmt363p8dieh1
 toolchain lfah56m4dot8ho6c5a32uourvt47u3ro 5r67noi5umi71fr6p1l7eu7kgcb66mg8
 build ve8dgrt4uq0kjuttqvfdj31p7ls961cr c70updh35ejtl3it4srqnsnri026avc6
 build oh305mra39q5ee39an2jp070cbulscg0 9rees883onecjulp7hfm6v4jq1r95he5
@@ -95,6 +95,14 @@ fn the_version_of_a_kind_changes_its_record_keys_but_not_its_ids() {
         assert_eq!(raised.id(), shape.id(), "{}", shape.kind);
         assert_ne!(raised.key(), shape.key(), "{}", shape.kind);
     }
+}
+
+#[test]
+fn simple_patches_keep_the_record_key_of_version_1() {
+    let step = Graph::default().add(Derivation::new("input", Action::Toolchain, Vec::new()));
+    let inputs = [Role::Base, Role::Patches].map(|role| Input { role, step }).into();
+    let simple = Derivation { has_simple_patches: true, ..Derivation::new("simple", Action::Patch, inputs) };
+    assert_eq!(simple.shape(|_| Some(Hash([7; 32]))).unwrap().key().short(), "20rg5b3uap3rfnq4n3pgjriasg6rosi6");
 }
 
 #[test]

@@ -4,11 +4,10 @@ use std::io::Read;
 use std::mem::swap;
 
 use bstr::ByteSlice;
-use data_encoding::HEXLOWER;
-use ring::digest;
 
-use super::Fault;
-use super::parse::{Diff, Lines};
+use super::diff::Diff;
+use super::error::Fault;
+use super::parse::Lines;
 use crate::limit;
 
 /// With no hunks, this is the bare "Binary files differ".
@@ -36,27 +35,19 @@ impl Binary {
 
     /// There is no context to match, so the `index` line's hashes must hold before and after.
     pub fn apply(&self, diff: &Diff, old: &[u8]) -> Result<Vec<u8>, Fault> {
-        let rejected = |why: &str| Fault::Rejected { place: diff.whole(), why: why.into() };
-        let no_data = || rejected("it only says that a binary file differs; `git diff --binary` includes the bytes");
-        let algorithm = match (diff.old.blob.len(), diff.new.blob.len()) {
-            (40, 40) => &digest::SHA1_FOR_LEGACY_USE_ONLY,
-            (64, 64) => &digest::SHA256,
-            _ => return Err(no_data()),
-        };
-        let is_blob = |contents: &[u8], hex: &[u8]| {
-            let mut hasher = digest::Context::new(algorithm);
-            hasher.update(format!("blob {}\0", contents.len()).as_bytes());
-            hasher.update(contents);
-            HEXLOWER.encode(hasher.finish().as_ref()).as_bytes() == hex
-        };
-        if diff.old.name.is_some() && !is_blob(old, diff.old.blob) {
-            return Err(rejected("the binary file is not the one that the patch was made from"));
+        let no_data =
+            || diff.rejected("it only says that a binary file differs; `git diff --binary` includes the bytes");
+        if !matches!((diff.old.blob.len(), diff.new.blob.len()), (40, 40) | (64, 64)) {
+            return Err(no_data());
+        }
+        if diff.old.name.is_some() && !diff.old.has_blob(old) {
+            return Err(diff.rejected("the binary file is not the one that the patch was made from"));
         }
         if diff.new.blob.iter().all(|&digit| digit == b'0') {
             return Ok(Vec::new());
         }
         let new = self.forward.as_ref().ok_or_else(no_data)?.apply(old)?;
-        new.filter(|new| is_blob(new, diff.new.blob)).ok_or_else(|| rejected("its binary hunk is damaged"))
+        new.filter(|new| diff.new.has_blob(new)).ok_or_else(|| diff.rejected("its binary hunk is damaged"))
     }
 }
 
@@ -74,7 +65,7 @@ impl Hunk {
         Ok(Some(Self { is_delta: literal.is_none(), size, deflated }))
     }
 
-    /// `None` if the hunk is damaged.
+    /// Returns the new contents, or `None` if the hunk is damaged.
     fn apply(&self, old: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
         let mut data = Vec::new();
         let inflated = flate2::bufread::ZlibDecoder::new(&self.deflated[..]).take(self.size + 1).read_to_end(&mut data);
@@ -85,13 +76,14 @@ impl Hunk {
             return Ok(Some(data));
         }
         let mut delta = &data[..];
-        let (Some(_old_size), Some(size)) = (varint(&mut delta), varint(&mut delta)) else { return Ok(None) };
+        let Some(_old_size) = varint(&mut delta) else { return Ok(None) };
+        let Some(size) = varint(&mut delta) else { return Ok(None) };
         limit::PATCH_SIZE.check(size)?;
-        Ok(follow(delta, old, size as usize))
+        Ok(apply_delta(delta, old, size as usize))
     }
 }
 
-/// A letter for the number of bytes, then five digits for every four.
+/// Decodes one line. It has a letter for the number of bytes, and then five digits for every four bytes.
 fn base85(line: &[u8]) -> Option<Vec<u8>> {
     const DIGITS: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
     let (&letter, digits) = line.strip_suffix(b"\n")?.split_first()?;
@@ -105,7 +97,7 @@ fn base85(line: &[u8]) -> Option<Vec<u8>> {
     (digits.len() == length.div_ceil(4) * 5).then_some(bytes)
 }
 
-/// Seven bits a byte, the lowest first.
+/// Takes a number that is written with seven bits in each byte, the lowest first.
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let length = bytes.iter().take(9).position(|byte| byte & 0x80 == 0)? + 1;
     Some(bytes.split_off(..length)?.iter().rfold(0, |sum, byte| sum << 7 | u64::from(byte & 0x7f)))
@@ -113,7 +105,7 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
 
 /// An instruction below 128 inserts that many bytes. Any other copies from `old`, and its low bits say which of the
 /// four offset bytes and three length bytes follow.
-fn follow(mut delta: &[u8], old: &[u8], size: usize) -> Option<Vec<u8>> {
+fn apply_delta(mut delta: &[u8], old: &[u8], size: usize) -> Option<Vec<u8>> {
     let mut new = Vec::new();
     while let Some(&instruction) = delta.split_off_first() {
         let piece = if instruction < 0x80 {
@@ -124,7 +116,8 @@ fn follow(mut delta: &[u8], old: &[u8], size: usize) -> Option<Vec<u8>> {
                 fields[bit] = *delta.split_off_first()?;
             }
             let fields = u64::from_le_bytes(fields);
-            let (offset, length) = (fields as u32 as usize, (fields >> 32) as usize);
+            let offset = fields as u32 as usize;
+            let length = (fields >> 32) as usize;
             old.get(offset..)?.get(..if length == 0 { 0x10000 } else { length })?
         };
         if new.len() + piece.len() > size {

@@ -1,78 +1,206 @@
 //! What a patch's diffs do to a tree.
 //!
-//! As in git, every diff is worked out first, then all old files go, then all new ones come. So two files can swap
-//! names, and a file can become a directory. An edit sees earlier diffs' results; a rename or a copy sees the original.
+//! Mails are applied one after another. The diffs of one commit all start from the same tree, so that two files can swap
+//! names and a file can become a directory. Diffs that were joined with no mail between them are applied one by one.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::mem::discriminant;
 
-use bstr::{BString, ByteSlice};
+use bstr::{BStr, ByteSlice};
 
-use super::Fault;
-use super::hunk::Text;
-use super::parse::{Change, Diff, Mode};
+use super::Applied;
+use super::commits::{first_group, is_one_commit};
+use super::diff::{Change, Diff, Mode};
+use super::error::Fault;
+use super::text::Text;
 use crate::limit;
 use crate::tree::{Dir, File, Node, Sink, Source, Target, TreePath};
 
-/// What the diffs so far say of a path.
-enum State {
-    Leaving,
-    Gone,
-    Written(Node),
-}
-
-struct Work<'a> {
-    original: &'a Dir,
-    states: HashMap<TreePath, State>,
+pub struct Patcher<'a> {
+    tree: Dir,
+    warnings: Vec<String>,
     source: &'a dyn Source,
     sink: &'a dyn Sink,
 }
 
-pub fn apply(original: &Dir, diffs: &[Diff], source: &dyn Source, sink: &dyn Sink) -> Result<Dir, Fault> {
-    let mut work = Work { original, states: HashMap::new(), source, sink };
-    let paths = diffs.iter().map(|diff| Ok((path(diff, &diff.old.name)?, path(diff, &diff.new.name)?)));
-    let paths = paths.collect::<Result<Vec<_>, Fault>>()?;
-    let leaves = |diff: &Diff| matches!(diff.change, Change::Delete | Change::Rename);
-    for (diff, (old, _)) in diffs.iter().zip(&paths) {
-        work.states.extend(old.clone().filter(|_| leaves(diff)).map(|old| (old, State::Leaving)));
+impl<'a> Patcher<'a> {
+    pub fn new(tree: &Dir, source: &'a dyn Source, sink: &'a dyn Sink) -> Self {
+        Self { tree: tree.clone(), warnings: Vec::new(), source, sink }
     }
 
-    let (mut tree, mut written) = (original.clone(), Vec::new());
-    for (diff, (old, new)) in diffs.iter().zip(paths) {
-        let node = work.result(diff, old.as_ref(), new.as_ref())?;
-        if let Some((new, node)) = new.zip(node) {
-            work.states.insert(new.clone(), State::Written(node.clone()));
-            written.push((diff, new, node));
-        }
-        match old {
-            Some(old) if leaves(diff) => {
-                remove_with_emptied_parents(&mut tree, old.clone());
-                work.states.insert(old, State::Gone);
+    pub fn apply(mut self, mails: &[Vec<Diff>]) -> Result<Applied, Fault> {
+        for diffs in mails {
+            if is_one_commit(diffs, &self.tree) {
+                self.apply_commit(diffs)?;
+            } else {
+                self.apply_joined(diffs)?;
             }
-            Some(old) if diff.change != Change::Copy && !has_entries(&tree, &old) => _ = tree.remove(&old),
-            _ => {}
+        }
+        Ok(Applied { tree: self.tree, warnings: self.warnings })
+    }
+
+    fn apply_joined(&mut self, mut diffs: &[Diff]) -> Result<(), Fault> {
+        let mut changed = HashSet::new();
+        while !diffs.is_empty() {
+            let group = first_group(diffs, &self.tree);
+            for diff in group {
+                // A copy takes its source from before its own commit, and nothing marks where that commit starts.
+                if diff.change == Change::Copy && changed.contains(&diff.old.name()) && !self.has_old_blob(diff)? {
+                    return Err(Fault::AmbiguousCopy(diff.place()));
+                }
+            }
+            self.apply_commit(group)?;
+            changed.extend(group.iter().map(|diff| diff.new.name()));
+            diffs = &diffs[group.len()..];
+        }
+        Ok(())
+    }
+
+    fn has_old_blob(&self, diff: &Diff) -> Result<bool, Fault> {
+        let node = checked_path(diff, diff.old.name())?.and_then(|path| self.tree.get(&path));
+        Ok(diff.old.has_blob(&self.contents(node)?))
+    }
+
+    /// As in git, every result is worked out first. Then the old files are removed, and then the new ones are added.
+    fn apply_commit(&mut self, diffs: &[Diff]) -> Result<(), Fault> {
+        let freed: HashSet<_> = diffs.iter().filter(|diff| diff.removes_old()).map(|diff| diff.old.name()).collect();
+        let mut removed = Vec::new();
+        let mut written = Vec::new();
+        for diff in diffs {
+            let old = checked_path(diff, diff.old.name())?;
+            let new = checked_path(diff, diff.new.name())?;
+            let before = match &old {
+                Some(old) => self.existing(diff, old)?,
+                None => None,
+            };
+            if let Some(new) = &new
+                && diff.adds_new()
+                && !freed.contains(&diff.new.name())
+                && self.tree.get(new).is_some_and(|node| node.as_dir().is_none())
+            {
+                return Err(diff.rejected(format!("it creates `{new}`, which exists")));
+            }
+            let after = self.result(diff, before, new.as_ref())?;
+            removed.extend(old.filter(|_| diff.removes_old()));
+            written.extend(new.zip(after).map(|(path, node)| (diff, path, node)));
+        }
+        for mut path in removed {
+            // Git also removes the directories that become empty.
+            while !has_entries(&self.tree, &path) && self.tree.remove(&path).is_some() {
+                path.pop();
+            }
+        }
+        for (diff, path, node) in written {
+            if has_entries(&self.tree, &path) {
+                return Err(diff.rejected(format!("`{path}` is a directory")));
+            }
+            self.tree.insert(&path, node).map_err(|error| diff.rejected(error))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the entry that `diff` starts from, or `None` if the diff turns out to create the file.
+    fn existing(&self, diff: &Diff, path: &TreePath) -> Result<Option<Node>, Fault> {
+        let found = self.tree.get(path).cloned();
+        if found.is_some() || diff.change == Change::EditOrCreate {
+            return Ok(found);
+        }
+        // A wrong `strip` is the usual cause, so look one level down and one level up.
+        let deeper = self.tree.entries().keys().map(|top| [top.clone()].into_iter().chain(path.names()).collect());
+        let mut similar = deeper.chain([path.names().skip(1).collect::<TreePath>()]);
+        Err(match similar.find(|similar| self.tree.get(similar).is_some()) {
+            Some(similar) => diff.rejected(format!("the source has no such file, though it has `{similar}`")),
+            None => diff.rejected("the source has no such file"),
+        })
+    }
+
+    /// Returns the entry that `diff` makes of `before`, for the path `new`.
+    fn result(&mut self, diff: &Diff, before: Option<Node>, new: Option<&TreePath>) -> Result<Option<Node>, Fault> {
+        let found = before.as_ref().map(mode_of);
+        let mut stated = [diff.old.mode, diff.new.mode].into_iter().flatten();
+        if found.is_some_and(|found| stated.any(|mode| discriminant(&mode) != discriminant(&found))) {
+            return Err(diff.rejected("the source has another kind of entry there"));
+        }
+        let mode = diff.new.mode.or(found).unwrap_or(Mode::File { executable: false });
+        if mode == Mode::Submodule {
+            return self.submodule(diff, before.as_ref()).map(Some);
+        }
+        let keeps_contents = diff.hunks.is_empty() && diff.binary.is_none() && new.is_some();
+        if keeps_contents
+            && let Some(Node::File(file)) = before
+            && let Mode::File { executable } = mode
+        {
+            return Ok(Some(File { executable, ..file }.into()));
+        }
+        let contents = self.edit(diff, &self.contents(before.as_ref())?)?;
+        match (new, mode) {
+            (None, _) if contents.is_empty() => Ok(None),
+            (None, _) => Err(diff.rejected("it deletes the file, which has more in it than the patch removes")),
+            (Some(new), Mode::File { executable }) => {
+                Ok(Some(self.sink.write(new, executable, &mut &contents[..])?.into()))
+            }
+            (Some(_), _) => Ok(Some(Node::Symlink(Target::new(contents).map_err(|error| diff.rejected(error))?))),
         }
     }
-    for (diff, path, node) in written {
-        match (has_entries(&tree, &path), &node) {
-            // A submodule's files stay as they are.
-            (true, Node::Dir(_)) => {}
-            (true, _) => return Err(rejected(diff, format!("`{path}` is a directory"))),
-            (false, _) => _ = tree.insert(&path, node).map_err(|error| rejected(diff, error))?,
+
+    /// A patch has only a submodule's commit hash, so drv can follow it only where the submodule is an empty directory.
+    fn submodule(&mut self, diff: &Diff, before: Option<&Node>) -> Result<Node, Fault> {
+        // Git would take the directory for a submodule, and silently drop the hunks.
+        if diff.old.mode.or(diff.new.mode).is_none() && !diff.hunks.is_empty() {
+            return Err(diff.rejected("it is a directory"));
+        }
+        if before.and_then(Node::as_dir).is_some_and(|dir| !dir.entries().is_empty()) {
+            return Err(Fault::Submodule(diff.place()));
+        }
+        if diff.change != Change::Delete {
+            self.warnings.push(format!("sets the submodule {}, whose files are not fetched", diff.place()));
+        }
+        Ok(Dir::default().into())
+    }
+
+    fn contents(&self, node: Option<&Node>) -> Result<Vec<u8>, Fault> {
+        match node {
+            Some(Node::File(file)) => {
+                limit::PATCH_SIZE.check(file.size)?;
+                Ok(self.source.read(file)?)
+            }
+            Some(Node::Symlink(target)) => Ok(target.as_bytes().into()),
+            Some(Node::Dir(_)) | None => Ok(Vec::new()),
         }
     }
-    Ok(tree)
+
+    fn edit(&mut self, diff: &Diff, old: &[u8]) -> Result<Vec<u8>, Fault> {
+        if let Some(binary) = &diff.binary {
+            return binary.apply(diff, old);
+        }
+        // Such a diff reads the same as an insertion at the top with no context, but far more often it adds a file.
+        if !old.is_empty() && diff.change == Change::EditOrCreate {
+            return Err(diff.rejected("it starts from an empty or missing file, and the source's file has lines"));
+        }
+        if diff.replaced_contents().is_some_and(|replaced| replaced.len() < old.len()) {
+            return Err(diff.rejected("it replaces the whole file, which has more in it than the patch removes"));
+        }
+        let mut text = Text::new(old);
+        for (index, hunk) in diff.hunks.iter().enumerate() {
+            let fit = text.apply(hunk).map_err(|why| Fault::Rejected { place: diff.hunk_place(index), why })?;
+            if fit.line != fit.gnu_line {
+                self.warnings.push(format!(
+                    "fits {} in several places; drv chose line {} as git does, and GNU patch would choose line {}",
+                    diff.hunk_place(index),
+                    fit.line,
+                    fit.gnu_line
+                ));
+            }
+        }
+        Ok(text.into_bytes())
+    }
 }
 
-fn rejected(diff: &Diff, why: impl ToString) -> Fault {
-    Fault::Rejected { place: diff.whole(), why: why.to_string() }
-}
-
-fn path(diff: &Diff, name: &Option<BString>) -> Result<Option<TreePath>, Fault> {
+fn checked_path(diff: &Diff, name: Option<&BStr>) -> Result<Option<TreePath>, Fault> {
     let Some(name) = name else { return Ok(None) };
-    let path = TreePath::parse(name).map_err(|error| rejected(diff, error))?;
+    let path = TreePath::parse(name).map_err(|error| diff.rejected(error))?;
     if path.as_bytes() != name.as_bytes() || path.parts().any(|part| part.eq_ignore_ascii_case(b".git")) {
-        return Err(rejected(diff, format!("`{name}` is not a path that git tracks")));
+        return Err(diff.rejected(format!("`{name}` is not a path that git tracks")));
     }
     Ok(Some(path))
 }
@@ -81,97 +209,10 @@ fn has_entries(tree: &Dir, path: &TreePath) -> bool {
     tree.get(path).and_then(Node::as_dir).is_some_and(|dir| !dir.entries().is_empty())
 }
 
-fn remove_with_emptied_parents(tree: &mut Dir, mut path: TreePath) {
-    while !has_entries(tree, &path) && tree.remove(&path).is_some() {
-        path.pop();
-    }
-}
-
 fn mode_of(node: &Node) -> Mode {
     match node {
         Node::File(file) => Mode::File { executable: file.executable },
         Node::Symlink(_) => Mode::Symlink,
         Node::Dir(_) => Mode::Submodule,
     }
-}
-
-impl Work<'_> {
-    /// What `diff` leaves at `new`.
-    fn result(&self, diff: &Diff, old: Option<&TreePath>, new: Option<&TreePath>) -> Result<Option<Node>, Fault> {
-        let before = old.map(|old| self.before(diff, old)).transpose()?.flatten();
-        if let Some(new) = new
-            && (before.is_none() || matches!(diff.change, Change::Rename | Change::Copy))
-            && !matches!(self.states.get(new), Some(State::Leaving | State::Gone))
-            && self.original.get(new).is_some_and(|node| node.as_dir().is_none())
-        {
-            return Err(rejected(diff, format!("it creates `{new}`, which exists")));
-        }
-
-        let found = before.map(mode_of);
-        let mode = diff.new.mode.or(found).unwrap_or(Mode::File { executable: false });
-        let expected = [diff.old.mode, diff.new.mode].into_iter().flatten();
-        if found.is_some_and(|found| expected.into_iter().any(|mode| discriminant(&mode) != discriminant(&found))) {
-            return Err(rejected(diff, "the source has another kind of entry there"));
-        }
-        let contents = match (before, mode) {
-            // Git takes the directory for a submodule, and drops the hunks without a word.
-            (_, Mode::Submodule) if diff.old.mode.or(diff.new.mode).is_none() && !diff.hunks.is_empty() => {
-                return Err(rejected(diff, "it is a directory"));
-            }
-            // Only git's index records a submodule's commit.
-            (_, Mode::Submodule) => return Ok(Some(Dir::default().into())),
-            (Some(Node::File(file)), Mode::File { executable })
-                if diff.hunks.is_empty() && diff.binary.is_none() && new.is_some() =>
-            {
-                return Ok(Some(File { executable, ..*file }.into()));
-            }
-            (Some(Node::File(file)), _) => {
-                limit::PATCH_SIZE.check(file.size)?;
-                edit(diff, &self.source.read(file)?)?
-            }
-            (Some(Node::Symlink(target)), _) => edit(diff, target.as_bytes())?,
-            _ => edit(diff, b"")?,
-        };
-        match (new, mode) {
-            (None, _) if contents.is_empty() => Ok(None),
-            (None, _) => Err(rejected(diff, "it deletes the file, which has more in it than the patch removes")),
-            (Some(new), Mode::File { executable }) => {
-                Ok(Some(self.sink.write(new, executable, &mut &contents[..])?.into()))
-            }
-            (Some(_), _) => Ok(Some(Node::Symlink(Target::new(contents).map_err(|error| rejected(diff, error))?))),
-        }
-    }
-
-    /// What `diff` starts from; `None` if it turns out to create the file.
-    fn before(&self, diff: &Diff, path: &TreePath) -> Result<Option<&Node>, Fault> {
-        match self.states.get(path).filter(|_| !matches!(diff.change, Change::Rename | Change::Copy)) {
-            Some(State::Written(node)) => Ok(Some(node)),
-            Some(State::Gone) => Err(rejected(diff, "an earlier part of the patch has renamed or deleted it")),
-            Some(State::Leaving) | None => match self.original.get(path) {
-                None if diff.change != Change::EditOrCreate => Err(rejected(diff, self.missing(path))),
-                found => Ok(found),
-            },
-        }
-    }
-
-    /// A wrong `strip` is the usual cause, so look one level up and one level down.
-    fn missing(&self, path: &TreePath) -> String {
-        let deeper = self.original.entries().keys().map(|top| [top.clone()].into_iter().chain(path.names()).collect());
-        let mut near = deeper.chain([path.names().skip(1).collect::<TreePath>()]);
-        match near.find(|near| self.original.get(near).is_some()) {
-            Some(near) => format!("the source has no such file, though it has `{near}`"),
-            None => "the source has no such file".into(),
-        }
-    }
-}
-
-fn edit(diff: &Diff, old: &[u8]) -> Result<Vec<u8>, Fault> {
-    if let Some(binary) = &diff.binary {
-        return binary.apply(diff, old);
-    }
-    let mut text = Text::new(old);
-    for (index, hunk) in diff.hunks.iter().enumerate() {
-        text.apply(hunk).map_err(|why| Fault::Rejected { place: diff.place(index), why })?;
-    }
-    Ok(text.into_bytes())
 }

@@ -9,17 +9,17 @@ pub fn is_dev_null(text: &[u8]) -> bool {
     text.strip_prefix(b"/dev/null").is_some_and(|rest| rest.first().is_none_or(u8::is_ascii_whitespace))
 }
 
-/// The name on a `---` or `+++` line under `diff --git`, which a tab ends too.
+/// Reads the name on a `---` or `+++` line under `diff --git`. A tab also ends it.
 pub fn marked(text: &[u8], strip: usize) -> Option<BString> {
     until(text, b"\t\r\n", strip)
 }
 
-/// The name on a `rename` or `copy` line, which has no prefix.
+/// Reads the name on a `rename` or `copy` line, which has no prefix.
 pub fn moved(text: &[u8], strip: usize) -> Option<BString> {
     until(text, b"\t\r\n", strip.saturating_sub(1))
 }
 
-/// The name on a `---` or `+++` line of a plain diff. The tab before its time may have become spaces.
+/// Reads the name on a `---` or `+++` line of a plain diff. The tab before its time may have become spaces.
 pub fn plain(text: &[u8], strip: usize) -> Option<BString> {
     let line = text.strip_suffix(b"\n").unwrap_or(text);
     let shaped = |word: &[u8], separator| {
@@ -48,8 +48,8 @@ pub fn has_epoch_time(text: &[u8]) -> bool {
     })
 }
 
-/// The name on a `diff --git a/NAME b/NAME` line. Spaces make it ambiguous unless both sides agree, and when they do
-/// not, other lines have the names.
+/// Reads the name on a `diff --git a/NAME b/NAME` line. Spaces make the line ambiguous unless both sides agree.
+/// When they differ, other header lines have the names.
 pub fn repeated(text: &[u8], strip: usize) -> Option<BString> {
     let text = text.trim_end_with(|c| c == '\n' || c == '\r');
     if text.len() > 64 << 10 {
@@ -57,7 +57,8 @@ pub fn repeated(text: &[u8], strip: usize) -> Option<BString> {
     }
     let mut gaps = text.iter().enumerate().filter(|(_, byte)| b" \t".contains(byte));
     gaps.find_map(|(at, _)| {
-        let (old, new) = (&text[..at], &text[at + 1..]);
+        let old = &text[..at];
+        let new = &text[at + 1..];
         let name = old.last().filter(|&last| Some(last) == new.last()).and_then(|_| until(old, b"", strip))?;
         (until(new, b"", strip)? == name).then_some(name)
     })
@@ -67,12 +68,14 @@ fn until(text: &[u8], ends: &[u8], strip: usize) -> Option<BString> {
     let whole = unquote(text).unwrap_or_else(|| text[..text.find_byteset(ends).unwrap_or(text.len())].into());
     let mut name = whole.splitn_str(strip + 1, "/").nth(strip).filter(|name| !name.is_empty())?.to_vec();
     name.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
-    Some(name.into())
+    // `diff -u ./old ./new` writes this prefix, and `-p0` keeps it.
+    Some(name.strip_prefix(b"./").filter(|rest| !rest.is_empty()).unwrap_or(&name).into())
 }
 
-/// A C string literal at the start of `text`.
+/// Decodes a C string literal at the start of `text`.
 fn unquote(text: &[u8]) -> Option<Vec<u8>> {
-    let (mut bytes, mut name) = (text.strip_prefix(b"\"")?.iter().copied(), Vec::new());
+    let mut bytes = text.strip_prefix(b"\"")?.iter().copied();
+    let mut name = Vec::new();
     loop {
         name.push(match bytes.next()? {
             b'"' => return Some(name),

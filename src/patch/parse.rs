@@ -1,85 +1,28 @@
-//! Finds the diffs in a patch and passes over all else, such as a mail's headers and signature.
+//! Finds the mails in a patch, and the diffs in each mail.
 //!
 //! A diff starts at `diff --git` and its header lines, or at a `---`, `+++` and `@@` in a row. Only a hunk's line counts
-//! tell where it ends.
-
-use std::mem::swap;
+//! tell where it ends. `foreign` examines every other line.
 
 use bstr::{BString, ByteSlice};
 
 use super::binary::Binary;
+use super::diff::{Change, Diff, Mode, Side};
+use super::error::Fault;
+use super::foreign::{self, Remarks};
 use super::hunk::Hunk;
-use super::{Fault, Place, names};
+use super::names;
 
-/// What a patch does to one file.
-#[derive(Default)]
-pub struct Diff<'a> {
-    pub old: Side<'a>,
-    pub new: Side<'a>,
-    pub change: Change,
-    pub hunks: Vec<Hunk<'a>>,
-    pub binary: Option<Binary>,
+pub struct Parsed<'a> {
+    /// The diffs of each mail that has any. A patch with no mail headers counts as one mail.
+    pub mails: Vec<Vec<Diff<'a>>>,
+    pub warnings: Vec<String>,
 }
 
-#[derive(Default)]
-pub struct Side<'a> {
-    /// `None` on the side where the file does not exist.
-    pub name: Option<BString>,
-    pub mode: Option<Mode>,
-    /// The hash that git gives the contents, in hex and perhaps shortened.
-    pub blob: &'a [u8],
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Change {
-    #[default]
-    Edit,
-    /// A plain diff that adds to nothing, which does not say whether the file is empty or missing.
-    EditOrCreate,
-    Create,
-    Delete,
-    Rename,
-    Copy,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    File { executable: bool },
-    Symlink,
-    Submodule,
-}
-
-impl Diff<'_> {
-    pub fn place(&self, hunk: usize) -> Place {
-        Place { hunk: self.hunks.get(hunk).map(|found| (hunk + 1, found.ranges())), ..self.whole() }
-    }
-
-    pub fn whole(&self) -> Place {
-        Place { file: self.old.name.as_ref().or(self.new.name.as_ref()).cloned().unwrap_or_default(), hunk: None }
-    }
-
-    /// The diff that undoes this one.
-    pub fn reversed(mut self) -> Self {
-        swap(&mut self.old, &mut self.new);
-        self.change = match self.change {
-            Change::Create => Change::Delete,
-            Change::Delete => Change::Create,
-            other => other,
-        };
-        if self.change == Change::Copy {
-            (self.change, self.new.name) = (Change::Edit, self.old.name.clone());
-        }
-        self.hunks.iter_mut().for_each(Hunk::reverse);
-        self.binary.iter_mut().for_each(Binary::reverse);
-        self
-    }
-}
-
-/// What is left of a patch. Lines keep their ends.
+/// The lines of a patch that are still unread, each with its line ending.
 #[derive(Clone)]
 pub struct Lines<'a> {
     rest: &'a [u8],
-    /// Of the line last taken.
+    /// The number of the line that was taken last.
     number: usize,
 }
 
@@ -95,9 +38,18 @@ impl<'a> Iterator for Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    /// Takes the next line if it starts with `prefix`, and gives the rest of it.
+    /// Takes the next line if it starts with `prefix`, and returns the rest of it.
     pub fn after(&mut self, prefix: &str) -> Option<&'a [u8]> {
         self.rest.starts_with(prefix.as_bytes()).then(|| self.next())??.get(prefix.len()..)
+    }
+
+    /// Returns the next line without taking it. At the end of the patch it is empty.
+    pub fn peek(&self) -> &'a [u8] {
+        self.clone().next().unwrap_or_default()
+    }
+
+    pub fn number(&self) -> usize {
+        self.number
     }
 
     pub fn malformed(&self, why: &'static str) -> Fault {
@@ -105,35 +57,67 @@ impl<'a> Lines<'a> {
     }
 }
 
-pub fn parse(patch: &[u8]) -> Result<Vec<Diff<'_>>, Fault> {
-    let (mut lines, mut diffs, mut strip) = (Lines { rest: patch, number: 0 }, Vec::new(), 1);
-    while let Some(line) = lines.next() {
-        let mut ahead = lines.clone();
-        if let Some(names) = line.strip_prefix(b"diff --git ") {
-            diffs.extend(git_diff(names, &mut lines, strip)?);
-        } else if let Some(old) = line.strip_prefix(b"--- ")
-            && let Some(new) = ahead.after("+++ ")
-            && ahead.rest.starts_with(b"@@ -")
-        {
-            lines = ahead;
-            diffs.push(plain_diff(old, new, &mut lines, &mut strip)?);
-        } else if line.strip_prefix(b"@@ -").and_then(Hunk::parse_ranges).is_some() {
-            return Err(lines.malformed("this hunk follows no file header, or the one before has wrong line counts"));
+pub fn parse(patch: &[u8], stated_strip: usize) -> Result<Parsed<'_>, Fault> {
+    let mut lines = Lines { rest: patch, number: 0 };
+    let mut strip = stated_strip;
+    let mut remarks = Remarks::default();
+    let mut mails = Vec::new();
+    let mut diffs = Vec::new();
+    loop {
+        let start = lines.rest;
+        let Some(line) = lines.next() else { break };
+        if let Some(diff) = diff_at(line, &mut lines, &mut strip)? {
+            remarks.check_encoding(&start[..start.len() - lines.rest.len()])?;
+            remarks.check_after_hunk(&lines)?;
+            diffs.push(diff);
+            continue;
+        }
+        if foreign::starts_mail(line) && !diffs.is_empty() {
+            mails.push(std::mem::take(&mut diffs));
+            remarks.start_mail();
+            strip = stated_strip;
+        }
+        remarks.read(line, &lines)?;
+    }
+    if !diffs.is_empty() {
+        mails.push(diffs);
+    }
+    if mails.len() > 1 {
+        for (number, diffs) in (1..).zip(&mut mails) {
+            for diff in diffs {
+                diff.mail = Some(number);
+            }
         }
     }
-    Ok(diffs)
+    Ok(Parsed { mails, warnings: remarks.into_warnings() })
+}
+
+/// Reads the rest of a diff, if one starts at `line`.
+fn diff_at<'a>(line: &[u8], lines: &mut Lines<'a>, strip: &mut usize) -> Result<Option<Diff<'a>>, Fault> {
+    if let Some(names) = line.strip_prefix(b"diff --git ") {
+        return git_diff(names, lines, *strip);
+    }
+    let mut ahead = lines.clone();
+    if let Some(old) = line.strip_prefix(b"--- ")
+        && let Some(new) = ahead.after("+++ ")
+        && ahead.rest.starts_with(b"@@ -")
+    {
+        *lines = ahead;
+        return plain_diff(old, new, lines, strip).map(Some);
+    }
+    Ok(None)
 }
 
 const NO_NAME: &str = "no file name is left once the first part of the path is dropped";
 
 fn plain_diff<'a>(old: &[u8], new: &[u8], lines: &mut Lines<'a>, strip: &mut usize) -> Result<Diff<'a>, Fault> {
-    // A name with no directory has no prefix to drop, and git then drops none for the rest of the patch.
+    // A name with no directory has no prefix to drop, and git then drops none for the rest of the mail.
     if !names::is_dev_null(new) && names::plain(new, 0).is_some_and(|name| !name.contains(&b'/')) {
         *strip = 0;
     }
-    let [old_name, new_name] = [old, new].map(|text| names::plain(text, *strip).filter(|_| !names::is_dev_null(text)));
-    let name = match (old_name, new_name) {
-        // Of `x` and `x.new`, the file is `x`.
+    let name_in = |text| names::plain(text, *strip).filter(|_| !names::is_dev_null(text));
+    let name = match (name_in(old), name_in(new)) {
+        // A diff from `x` to `x.new` is meant for `x`.
         (Some(old), Some(new)) if new.starts_with(&old) => old,
         (old, new) => new.or(old).ok_or_else(|| lines.malformed(NO_NAME))?,
     };
@@ -145,21 +129,24 @@ fn plain_diff<'a>(old: &[u8], new: &[u8], lines: &mut Lines<'a>, strip: &mut usi
     let side = |absent| Side { name: (change != absent).then(|| name.clone()), ..Side::default() };
     let mut diff = Diff { old: side(Change::Create), new: side(Change::Delete), change, ..Diff::default() };
     read_hunks(&mut diff, lines)?;
-    if change == Change::Edit && matches!(&diff.hunks[..], [only] if only.old.lines.is_empty()) {
+    if change == Change::Edit && matches!(&diff.hunks[..], [only] if only.old.lines.is_empty() && only.old.start == 0) {
         diff.change = Change::EditOrCreate;
     }
     Ok(diff)
 }
 
-/// `None` if no header line follows, as when a commit message quotes a `diff --git` line.
+/// Returns `None` if no header line follows, as when a commit message quotes a `diff --git` line.
 fn git_diff<'a>(both: &[u8], lines: &mut Lines<'a>, strip: usize) -> Result<Option<Diff<'a>>, Fault> {
-    let (mut diff, start, repeated) = (Diff::default(), lines.number, names::repeated(both, strip));
+    let mut diff = Diff::default();
+    let start = lines.number;
+    let repeated = names::repeated(both, strip);
     while git_header_line(&mut diff, lines, repeated.as_ref(), strip)? {}
     if lines.number == start {
         return Ok(None);
     }
     if diff.old.name.is_none() && diff.new.name.is_none() {
-        (diff.old.name, diff.new.name) = (repeated.clone(), repeated);
+        diff.old.name = repeated.clone();
+        diff.new.name = repeated;
     }
     if diff.old.name.is_none() != (diff.change == Change::Create)
         || diff.new.name.is_none() != (diff.change == Change::Delete)
@@ -212,21 +199,30 @@ fn git_header_line<'a>(
     } else if let Some(text) = after("new mode ") {
         diff.new.mode = mode(text)?;
     } else if let Some(text) = after("deleted file mode ") {
-        (diff.change, diff.old.name, diff.old.mode) = (Change::Delete, repeated.cloned(), mode(text)?);
+        diff.change = Change::Delete;
+        diff.old.name = repeated.cloned();
+        diff.old.mode = mode(text)?;
     } else if let Some(text) = after("new file mode ") {
-        (diff.change, diff.new.name, diff.new.mode) = (Change::Create, repeated.cloned(), mode(text)?);
+        diff.change = Change::Create;
+        diff.new.name = repeated.cloned();
+        diff.new.mode = mode(text)?;
     } else if let Some(text) = after("copy from ") {
-        (diff.change, diff.old.name) = (Change::Copy, names::moved(text, strip));
+        diff.change = Change::Copy;
+        diff.old.name = names::moved(text, strip);
     } else if let Some(text) = after("copy to ") {
-        (diff.change, diff.new.name) = (Change::Copy, names::moved(text, strip));
+        diff.change = Change::Copy;
+        diff.new.name = names::moved(text, strip);
     } else if let Some(text) = after("rename from ").or(after("rename old ")) {
-        (diff.change, diff.old.name) = (Change::Rename, names::moved(text, strip));
+        diff.change = Change::Rename;
+        diff.old.name = names::moved(text, strip);
     } else if let Some(text) = after("rename to ").or(after("rename new ")) {
-        (diff.change, diff.new.name) = (Change::Rename, names::moved(text, strip));
+        diff.change = Change::Rename;
+        diff.new.name = names::moved(text, strip);
     } else if let Some(text) = after("index ") {
         let mut words = text.trim_ascii_end().splitn_str(2, " ");
-        if let Some(blobs) = words.next().and_then(|word| word.split_once_str("..")) {
-            (diff.old.blob, diff.new.blob) = blobs;
+        if let Some((old, new)) = words.next().and_then(|word| word.split_once_str("..")) {
+            diff.old.blob = old;
+            diff.new.blob = new;
             diff.old.mode = words.next().map_or(Ok(diff.old.mode), mode)?;
         }
     } else if after("similarity index ").or(after("dissimilarity index ")).is_none() {
@@ -252,11 +248,13 @@ fn parse_mode(text: &[u8]) -> Option<Mode> {
 fn read_hunks<'a>(diff: &mut Diff<'a>, lines: &mut Lines<'a>) -> Result<(), Fault> {
     while let Some(ranges) = lines.after("@@ -") {
         let hunk = Hunk::parse(ranges, lines)?;
-        let (old, new, only_context) = (hunk.old.lines.len(), hunk.new.lines.len(), hunk.is_only_context());
+        let old = hunk.old.lines.len();
+        let new = hunk.new.lines.len();
+        let only_context = hunk.is_only_context();
         diff.hunks.push(hunk);
         match diff.change {
             _ if only_context => {
-                return Err(Fault::NoChange(format!("{} has only context", diff.place(diff.hunks.len() - 1))));
+                return Err(Fault::NoChange(format!("{} has only context", diff.hunk_place(diff.hunks.len() - 1))));
             }
             Change::Create if old > 0 => return Err(lines.malformed("a new file's hunk has old lines")),
             Change::Delete if new > 0 => return Err(lines.malformed("a deleted file's hunk has new lines")),

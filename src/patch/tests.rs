@@ -5,14 +5,14 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::{Error, Fault, apply};
+use super::{Error, Patch};
 use crate::fuzz::{self, Rng, run, tree};
 use crate::tree::{Dir, Memory, Node, Sink, Source, Target, TreePath};
 
 const PATHS: [&[u8]; 9] =
     [b"a", b"b.c", b"d", b"d/e", b"d/f/g", b"two words/x y", b"caf\xc3\xa9", b"tab\t\"quote\"", b"d/\xff"];
 
-/// Few different lines, so that a hunk fits in several places.
+/// Uses few different lines, so that a hunk fits in several places.
 fn random_lines(rng: &mut Rng, most: usize) -> Vec<Vec<u8>> {
     let choices = ["x\n", "x\n", "x\n", "x\n", "y\n", "\n", "z\r\n", "-- a/b\n", "++ b/b\n", "@@ -1 +1 @@\n"];
     (0..rng.below(most + 1)).map(|_| rng.pick(&choices).into()).collect()
@@ -64,9 +64,10 @@ fn changed(rng: &mut Rng, tree: &Dir, memory: &Memory, count: usize) -> Dir {
     tree
 }
 
-/// The patch from each of `trees` to the next, joined, as git or GNU diff writes it.
+/// Returns the patch from each of `trees` to the next, joined, as git or GNU diff writes it.
 fn patch_between(rng: &mut Rng, dir: &Path, trees: &[Dir], memory: &Memory) -> Vec<u8> {
-    let (context, plain) = (rng.pick(&["-U0", "-U1", "-U2", "-U3", "-U3"]), rng.one_in(4));
+    let context = rng.pick(&["-U0", "-U1", "-U2", "-U3", "-U3"]);
+    let plain = rng.one_in(4);
     let patches = trees.windows(2).enumerate().map(|(number, pair)| {
         let dir = dir.join(number.to_string());
         fuzz::to_disk(&pair[0], memory, &dir.join("a"));
@@ -90,11 +91,11 @@ fn patch_between(rng: &mut Rng, dir: &Path, trees: &[Dir], memory: &Memory) -> V
 }
 
 fn ours(base: &Dir, patch: &[u8], memory: &Memory) -> Result<Dir, Error> {
-    let mut tree = base.clone();
-    apply(&mut tree, "x.patch", patch, memory, memory).map(|()| tree)
+    let patch = Patch { name: "x.patch", bytes: patch, strip: Patch::DEFAULT_STRIP };
+    Ok(patch.apply(base, memory, memory)?.tree)
 }
 
-/// Checks that git gives the same tree, or also gives none. Says which.
+/// Checks that git gives the same tree, or also gives none. Returns whether the patch applied.
 #[track_caller]
 fn agrees_with_git(base: &Dir, patch: &[u8], memory: &Memory) -> bool {
     let dir = tempfile::tempdir().unwrap();
@@ -117,10 +118,10 @@ fn agrees_with_git(base: &Dir, patch: &[u8], memory: &Memory) -> bool {
     theirs.is_some()
 }
 
-/// A patch of one or two commits, and the tree that it was made from.
-fn random_patch(rng: &mut Rng, memory: &Memory) -> (Dir, Vec<u8>) {
+/// Returns a tree, and a patch of that many commits that was made from it.
+fn random_patch(rng: &mut Rng, commits: usize, memory: &Memory) -> (Dir, Vec<u8>) {
     let mut trees = vec![changed(rng, &Dir::default(), memory, 8)];
-    for _ in 0..rng.pick(&[1, 1, 1, 2]) {
+    for _ in 0..commits {
         let count = 1 + rng.below(4);
         trees.push(changed(rng, &trees[trees.len() - 1], memory, count));
     }
@@ -129,24 +130,31 @@ fn random_patch(rng: &mut Rng, memory: &Memory) -> (Dir, Vec<u8>) {
 }
 
 #[test]
-fn random_patches_apply_as_with_git() {
+fn random_commits_apply_as_with_git() {
     let (applied, counts) = std::sync::mpsc::channel();
     fuzz::rounds(80, move |rng| {
         let memory = Memory::default();
-        let (base, patch) = random_patch(rng, &memory);
+        let (base, patch) = random_patch(rng, 1, &memory);
+        // `git apply` misplaces hunks with no context. The tests of whole series compare those with GNU patch.
+        let Ok(parsed) = super::parse::parse(&patch, Patch::DEFAULT_STRIP) else { panic!("{}", patch.as_bstr()) };
+        let edits = parsed.mails.iter().flatten().filter(|diff| diff.old.name.is_some() && diff.new.name.is_some());
+        if edits.flat_map(|diff| &diff.hunks).any(|hunk| !hunk.has_context()) {
+            return;
+        }
         for drift in [0, 1, 2, 4] {
             applied.send(agrees_with_git(&changed(rng, &base, &memory, drift), &patch, &memory)).unwrap();
         }
     });
     let (applied, refused): (Vec<_>, Vec<_>) = counts.iter().partition(|&applied| applied);
-    assert!(applied.len() > refused.len() / 2 && refused.len() > applied.len() / 8, "the trial is one-sided");
+    assert!(applied.len() > refused.len() / 2 && refused.len() > applied.len() / 8, "the test is one-sided");
 }
 
 #[test]
 fn headers_as_people_write_them_are_read_as_git_reads_them() {
     let memory = Memory::default();
     let base = tree(&[("f", "1\n\n3\n"), ("d/two words", "1\n\n3\n"), ("sub/x", ""), ("link", "-> d")], &memory);
-    let (edit, add) = ("@@ -1,3 +1,3 @@ heading\n-1\n+2\n\n 3\n", "@@ -0,0 +1 @@\n+new\n");
+    let edit = "@@ -1,3 +1,3 @@ heading\n-1\n+2\n\n 3\n";
+    let add = "@@ -0,0 +1 @@\n+new\n";
     let commit = format!("@@ -0,0 +1 @@\n+Subproject commit {}\n", "1".repeat(40));
     for (header, hunk, applies) in [
         ("--- f.orig\n+++ f\n", edit, true),
@@ -184,15 +192,16 @@ fn a_patch_saved_on_windows_gives_the_clean_result() {
     }
     let error = ours(&tree(&[("f", "1\r\n")], &memory), clean.as_bytes(), &memory).unwrap_err();
     assert!(error.to_string().contains("lines end differently"), "{error}");
-    assert!(matches!(ours(&Dir::default(), b"\xff\xfed\0", &memory).unwrap_err().fault, Fault::Utf16));
+    assert!(ours(&Dir::default(), b"\xff\xfed\0", &memory).unwrap_err().to_string().contains("UTF-16"));
 }
 
 #[test]
 fn fuzz_patches() {
-    let (memory, mut samples) = (Memory::default(), Vec::new());
+    let memory = Memory::default();
+    let mut samples = Vec::new();
     fuzz::rounds(5000, move |rng| {
         if samples.len() < 30 {
-            samples.push(random_patch(rng, &memory));
+            samples.push(random_patch(rng, 1 + samples.len() % 2, &memory));
         }
         let (base, patch) = &samples[rng.below(samples.len())];
         _ = ours(base, &rng.mutate(patch), &memory).map_err(|error| error.to_string());

@@ -51,7 +51,7 @@ pub enum Error {
     NotAFile(String),
     #[error("`{object}` has no `{path}`")]
     NoSuchPath { object: String, path: TreePath },
-    #[error("line {line} of the series `{series}` is not a patch's name alone, or with `-p1`")]
+    #[error("line {line} of the series `{series}` is not a patch's name alone, or with `-pN`")]
     Series { series: String, line: usize },
     #[error(transparent)]
     Glob(#[from] globset::Error),
@@ -135,7 +135,9 @@ impl Error {
             }
             Self::NotAFile(_) => "name one file of it, as `NAME:path/to/file`",
             Self::NoSuchPath { .. } => "paths start below what `strip` removes; `drv realise` it to look inside",
-            Self::Series { .. } => "patches apply as with `git apply`; rewrite that one with `a/` and `b/` paths",
+            Self::Series { .. } => {
+                "make that patch again so that it needs no other option, and keep it below the series"
+            }
             Self::Archive(cause) => return cause.hint(),
             Self::Patch(cause) => return cause.hint(),
             Self::Recipe(cause) => return cause.hint(),

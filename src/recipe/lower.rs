@@ -8,6 +8,7 @@ use std::path::Path;
 
 use super::catalog::{Declaration, Head, Work};
 use super::place::{Place, built_in_files};
+use super::simple_patches::applies_only_simple_patches;
 use super::{Error, Recipes, Result};
 use crate::derivation::{Action, Derivation, Graph, Input, Local, Pin, Step};
 use crate::store::Store;
@@ -66,7 +67,10 @@ impl Lowering<'_> {
         };
         let name = head.name.clone();
         let origin = head.at.to_string();
-        Ok(self.graph.add(Derivation { name, action, inputs, origin, about, internal: head.internal }))
+        let mut derivation =
+            Derivation { origin, about, internal: head.internal, ..Derivation::new(name, action, inputs) };
+        derivation.has_simple_patches = applies_only_simple_patches(&self.graph, &derivation);
+        Ok(self.graph.add(derivation))
     }
 
     /// Lists the locked packages of a toolchain as `dpkg-query -W` would. An overridden toolchain has none.

@@ -17,6 +17,7 @@ mod pin_values;
 mod place;
 mod read;
 mod refusal;
+mod simple_patches;
 mod source_package;
 mod syntax;
 

@@ -3,6 +3,8 @@
 mod limits;
 mod patches;
 mod published;
+mod released;
+mod series;
 mod unpacking;
 
 use std::path::Path;

@@ -5,10 +5,11 @@ use fs_err as fs;
 
 use super::{Error, Job, Result, directory};
 use crate::derivation::{DebianSource, Role, Unpack};
+use crate::patch::Patch;
 use crate::store::{Object, Staged, Staging, Store};
 use crate::tree::{Dir, Name, Node, Sink, Source, TreePath};
 use crate::watch::Watch;
-use crate::{archive, limit, patch};
+use crate::{archive, limit};
 
 /// A diff cannot carry modes, so dpkg-source makes this one file executable.
 const RULES_MODE: &[u8] = b"diff --git a/debian/rules b/debian/rules\nold mode 100644\nnew mode 100755\n";
@@ -68,10 +69,10 @@ fn packaging(store: &Store, job: &Job, staging: &Staging, watch: &Watch) -> Resu
     let tree = match job.objects(store, |role| *role == Role::Base)?.pop() {
         None => unpack(&archive, staging, watch)?,
         Some(upstream) => {
-            let mut tree = unpack(&upstream, staging, watch)?;
-            let mut apply = |diff: &[u8]| patch::apply(&mut tree, &archive.name, diff, staging, staging);
-            apply(&read_diff(&archive)?).map_err(|error| Error::Patch(error.into()))?;
-            tree
+            let tree = unpack(&upstream, staging, watch)?;
+            let diff = Patch { name: &archive.name, bytes: &read_diff(&archive)?, strip: Patch::DEFAULT_STRIP };
+            // The step that patches the source applies this diff too, and gives its warnings.
+            diff.apply(&tree, staging, staging).map_err(|error| Error::Patch(error.into()))?.tree
         }
     };
     let path = TreePath::parse("debian")?;
