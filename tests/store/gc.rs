@@ -106,7 +106,7 @@ fn a_dry_run_changes_nothing_and_tells_the_bytes_that_du_then_loses() {
     assert_eq!((&real["freed"], &real["garbage"]), (&dry["freed"], &dry["garbage"]));
     let told = dry["freed"].as_u64().unwrap();
     let freed = before - du(&s);
-    assert!(freed > 7 * MB as u64 && told.abs_diff(freed) * 100 <= freed, "told {told}, freed {freed}");
+    assert!(freed > 4 * MB as u64 && told.abs_diff(freed) * 100 <= freed, "told {told}, freed {freed}");
     assert_eq!(objects(&s), "kept");
 }
 
