@@ -57,8 +57,20 @@ impl History {
                 trees.push(tree.clone());
             }
         }
+        // Git can refuse its own patch for this, so only an unedited base has a known result.
+        if trees.windows(2).any(|pair| turns_symlink_into_directory(&pair[0], &pair[1])) {
+            base = trees[0].clone();
+        }
         Self { trees, base }
     }
+}
+
+fn is_below(path: &[u8], dir: &[u8]) -> bool {
+    path.strip_prefix(dir).is_some_and(|rest| rest.starts_with(b"/"))
+}
+
+fn turns_symlink_into_directory(old: &Tree, new: &Tree) -> bool {
+    old.iter().any(|(link, (mode, _))| *mode == SYMLINK && new.keys().any(|path| is_below(path, link)))
 }
 
 impl Generator<'_> {
@@ -100,7 +112,6 @@ impl Generator<'_> {
     /// Replaces whatever is in the way, so that a file can become a directory and a directory a file.
     fn put_anywhere(&mut self, tree: &mut Tree, entry: (u32, BString)) {
         let path = self.pick(&PATHS);
-        let is_below = |path: &[u8], dir: &[u8]| path.strip_prefix(dir).is_some_and(|rest| rest.starts_with(b"/"));
         tree.retain(|other, _| !is_below(other, path) && !is_below(path, other));
         tree.insert(path.into(), entry);
     }
