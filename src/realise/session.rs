@@ -172,6 +172,7 @@ impl<'a> Session<'a> {
     /// Resolves the lock entries that `names` need and the lock lacks, and returns their graph.
     pub fn lock(&self, recipes: &mut Recipes, names: &[String]) -> Result<(Graph, Vec<Step>)> {
         let (graph, steps) = self.lower(recipes, names)?;
+        recipes.check_choices(&graph)?;
         let unlocked = recipes.unlocked(&graph);
         if !unlocked.is_empty() && self.options.locked {
             return Err(Error::NotLocked(unlocked.iter().map(|entry| format!("`{}`", entry.name)).collect()));

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
+use super::declare::choices::Refusal;
 use super::declare::toolchain::Extension;
 use super::error::listed;
 use super::lock::{Part, Query};
@@ -78,6 +79,7 @@ impl Declaration {
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub declarations: Vec<Declaration>,
+    pub refusals: Vec<Refusal>,
     /// The toolchains whose `extends` is still to be resolved, by their positions in `declarations`.
     pub extensions: BTreeMap<usize, Extension>,
     names: HashMap<String, usize>,

@@ -153,6 +153,16 @@ impl Recipes {
         }
     }
 
+    /// Fails if a build of `graph` has a parameter that its `choices` do not allow.
+    pub fn check_choices(&self, graph: &Graph) -> Result<()> {
+        let builds = graph.steps().map(|step| &graph[step]).filter(|step| matches!(step.action, Action::Build(_)));
+        let needed: HashSet<_> = builds.map(|build| &build.name).collect();
+        match self.catalog.refusals.iter().find(|refusal| needed.contains(&refusal.build)) {
+            Some(refusal) => Err(refusal.error()),
+            None => Ok(()),
+        }
+    }
+
     /// Lists the unresolved lock entries of `graph`, without duplicates.
     pub fn unlocked(&self, graph: &Graph) -> Vec<Unlocked> {
         let mut seen = HashSet::new();

@@ -1,5 +1,6 @@
 //! Recipes, manifests and locks, and the commands that read and write them.
 
+mod choices;
 mod commands;
 mod errors;
 mod identity;

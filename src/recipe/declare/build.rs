@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::choices::Choices;
 use super::params::Params;
 use super::scope::{ABOUT, Reference, Scope};
 use crate::derivation::{Action, Build, Hints, Jobserver, Purpose, Role};
@@ -22,6 +23,7 @@ const KEYS: &[&str] = &[
     "deps",
     "runtime",
     "params",
+    "choices",
     "env",
     "pins",
     "prefix",
@@ -54,6 +56,7 @@ pub struct Draft {
     deps: Option<Vec<Text>>,
     runtime: Option<Vec<Text>>,
     params: Option<Vec<Text>>,
+    choices: Option<Vec<Choices>>,
     env: Vec<(Text, String)>,
     pins: Vec<(Text, Text)>,
     prefix: Option<String>,
@@ -96,6 +99,7 @@ impl Draft {
             deps: table.take("deps", names)?,
             runtime: table.take("runtime", names)?,
             params: table.take("params", names)?,
+            choices: table.take("choices", Choices::read)?,
             env: table.take("env", |value| variables(value, |_, value| value.variable()))?.unwrap_or_default(),
             pins: table.take("pins", |value| variables(value, |_, value| name(value)))?.unwrap_or_default(),
             prefix: table.take("prefix", |value| prefix(&value.text()?))?,
@@ -129,6 +133,7 @@ impl Draft {
         default(&mut self.deps, &template.deps);
         default(&mut self.runtime, &template.runtime);
         default(&mut self.params, &template.params);
+        default(&mut self.choices, &template.choices);
         default(&mut self.prefix, &template.prefix);
         default(&mut self.writable, &template.writable);
         default(&mut self.host_libraries, &template.host_libraries);
@@ -236,7 +241,11 @@ impl Drafts {
             for (key, download) in std::mem::take(&mut build.pins) {
                 build.env.push((key, pin_of(catalog, &download)?));
             }
+            let choices = build.choices.take().unwrap_or_default();
             let (head, build, inputs) = complete(build, params)?;
+            for choices in choices {
+                catalog.refusals.extend(choices.check(&head.name, &build)?);
+            }
             catalog.add(head, Action::Build(build.into()), inputs)?;
         }
         Ok(())
