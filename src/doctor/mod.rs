@@ -1,10 +1,11 @@
 //! Checks of whether this machine can build and run ROCm, each with its remedy.
 
+mod gpu;
+
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::Command;
 
-use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
 use crate::limit::show_size;
@@ -16,7 +17,6 @@ use crate::text::counted;
 const GLIBC: (u32, u32) = (2, 36);
 /// `drv realise rocm` takes this much disk, with its downloads and scratch.
 const ROOM: u64 = 4 << 30;
-const GPU: &str = "/dev/kfd";
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -69,8 +69,8 @@ pub fn examine(store: &Path, jobs: usize, memory: u64) -> Result<Vec<Check>> {
         ("git", program("git", "install it to fetch `git` sources")),
         ("apt", program("apt-get", "drv downloads Debian's own apt when it has to resolve a lock")),
         ("libc", c_library()),
-        ("gpu", gpu()),
     ]);
+    findings.extend(gpu::examine());
     Ok(findings.into_iter().map(|(name, finding)| Check { name, finding }).collect())
 }
 
@@ -113,19 +113,5 @@ fn c_library() -> Finding {
         Some(version) if version >= GLIBC => Finding::fine(output),
         Some(_) => Finding::lacking(output, remedy),
         None => Finding::lacking("`getconf` reports no glibc", remedy),
-    }
-}
-
-fn gpu() -> Finding {
-    match access(GPU, AccessFlags::R_OK | AccessFlags::W_OK) {
-        Ok(()) => Finding::fine(format!("`{GPU}` can be opened")),
-        Err(nix::Error::ENOENT) => Finding::lacking(
-            format!("there is no `{GPU}`"),
-            "building needs no GPU; running on one needs the kernel's `amdgpu` driver",
-        ),
-        Err(errno) => Finding::lacking(
-            format!("`{GPU}` cannot be opened: {}", errno.desc()),
-            "building needs no GPU; to run on one, join the group that owns it, usually `render`",
-        ),
     }
 }

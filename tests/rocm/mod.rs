@@ -1,5 +1,7 @@
 //! The built-in recipes, on real sources and toolchains.
 
+mod doctor;
+mod hip;
 mod stack;
 mod thunk;
 
@@ -73,18 +75,32 @@ fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+fn read_recipe(file: &str) -> toml::Table {
+    fs_err::read_to_string(repository(&format!("derivations/{file}.toml"))).unwrap().parse().unwrap()
+}
+
 #[test]
-fn every_component_is_described_locked_and_in_the_manual() {
-    let read = |path: &str| fs_err::read_to_string(repository(path)).unwrap();
-    let (manual, lock) = (read("docs/rocm.md"), read("derivations/drv.lock"));
-    for file in ["libraries", "rocm", "rocm-tools", "example-kernel"] {
-        let recipe: toml::Table = read(&format!("derivations/{file}.toml")).parse().unwrap();
-        for (name, build) in recipe["build"].as_table().unwrap() {
+fn every_component_is_described_locked_tested_and_in_the_manual() {
+    let manual = fs_err::read_to_string(repository("docs/rocm.md")).unwrap();
+    let lock = fs_err::read_to_string(repository("derivations/drv.lock")).unwrap();
+    let mut tested = Vec::new();
+    for file in ["tests", "hip-tests"] {
+        let recipe = read_recipe(file);
+        tested.extend(recipe["test"].as_table().unwrap().values().map(|test| test["of"].as_str().unwrap().to_owned()));
+    }
+    for file in ["libraries", "rocm", "rocm-tools", "example-kernel", "hip", "hip-libraries"] {
+        for (name, build) in read_recipe(file)["build"].as_table().unwrap() {
             let [_, version, license] = ["description", "version", "license"].map(|key| build[key].as_str().unwrap());
             assert!(manual.contains(&format!("| `{name}` | {version} | {license} |")), "docs/rocm.md lacks {name}");
             assert!(lock.contains(version) || name == "example-kernel", "{name} is not locked at {version}");
+            assert!(tested.contains(name), "{name} has no test");
         }
     }
-    let listed = Space::new().drv("list rocm-tools example-kernel --json").ok().json();
+}
+
+#[test]
+fn every_built_in_recipe_resolves_with_the_built_in_lock() {
+    let names = "rocm-tools example-kernel hip hipcub rocthrust rocrand no-compiler";
+    let listed = Space::new().drv(format!("list {names} --json")).ok().json();
     assert!(listed.as_array().unwrap().iter().all(|derivation| derivation["id"].is_string()));
 }
