@@ -2,7 +2,7 @@
 # Wraps the two commands of a build script of hrx-rs, which takes no flags of its own. compile.sh loads this file.
 
 # Every run of CMake goes through here. A configure step gets the settings for a build with no network, the GPUs of
-# `gpu_targets` beside those that it asks for, and `hrx_cmake_flags`.
+# `gpu_targets` beside those that it asks for, and `hrx_cmake_flags`. It is cached, and so is the build that it generates.
 cmake() (
   case $1 in
     --build | --install | --version | -E | -P) ;;
@@ -18,6 +18,7 @@ cmake() (
       set -- "$@" -DLOOM_TARGET_AMDGPU_TARGETS="$targets" -DFETCHCONTENT_FULLY_DISCONNECTED=ON \
         -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON $offline_flags $hrx_cmake_flags
       printf '%s\n' "$@" >/tmp/cmake-arguments
+      exec /drv/cached-cmake "$@"
       ;;
   esac
   command cmake "$@"

@@ -137,6 +137,7 @@ impl Bench<'_> {
         let start = Instant::now();
         let printed = self.run(script);
         let timing = Timing { wall: start.elapsed().as_secs_f64(), cpu: children_cpu_seconds() - cpu_before };
+        eprintln!("{}, {}: {:.2} s, with {:.2} s of CPU", self.project.0, title(side), timing.wall, timing.cpu);
         self.timings.push((side, timing));
         printed
     }
@@ -145,7 +146,7 @@ impl Bench<'_> {
     fn time_realise(&mut self, side: Side, flags: &str) -> [u64; 2] {
         let result: serde_json::Value = serde_json::from_str(&self.time(side, &format!("{REALISE} {flags}"))).unwrap();
         let counts = &result["commands"][self.project.0];
-        eprintln!("{} {}: {counts}", self.project.0, title(side));
+        eprintln!("  {counts}");
         ["replayed", "ran"].map(|key| counts[key].as_u64().expect("the build must run"))
     }
 
@@ -182,26 +183,32 @@ impl Bench<'_> {
         self.run("chmod -R u+w colleague-*; rm -rf colleague-*");
     }
 
-    fn measure(&mut self, rounds: usize, wanted: impl Fn(Side) -> bool) {
-        let with_ccache = format!("{SHELL} --dir ccache -- sh -eu .ccache/build");
-        self.run(CHECK_OUT);
-        if wanted(Side::Ccache) {
-            self.run(&format!("{GET_CCACHE}\n{with_ccache}"));
+    /// Times an edit with a full ccache and an empty build directory.
+    fn edit_with_ccache(&mut self) {
+        let build = format!("rm -rf ccache/*; {SHELL} --dir ccache -- sh -eu .ccache/build");
+        if !self.dir.join("ccache").exists() {
+            self.run(&format!("{GET_CCACHE}\n{build}"));
         }
-        if wanted(Side::Ninja) {
+        self.edit();
+        self.time(Side::Ccache, &build);
+        self.run(r"grep -q '^direct_cache_hit\s[1-9]' ccache/.ccache/statistics");
+    }
+
+    fn edit_with_ninja(&mut self) {
+        let build = format!("{SHELL} --dir ninja -- ninja");
+        if !self.dir.join("ninja").exists() {
             self.run(&format!("{SET_UP_NINJA}\n{SHELL} --dir ninja -- sh -eu .bin/build"));
         }
+        self.edit();
+        assert!(self.time(Side::Ninja, &build).contains("Linking"));
+    }
+
+    fn measure(&mut self, rounds: usize, wanted: impl Fn(Side) -> bool) {
+        self.run(CHECK_OUT);
         for _ in 0..rounds {
             self.edit();
             self.forget_commands();
             let [_, commands] = self.time_realise(Side::Empty, "");
-            if wanted(Side::Killed) {
-                self.edit();
-                self.kill_and_resume(commands);
-            }
-            if wanted(Side::Colleague) {
-                self.edit_as_colleague();
-            }
             self.edit();
             let [replayed, _] = self.time_realise(Side::Edit, "");
             assert!(replayed > 0);
@@ -210,12 +217,17 @@ impl Bench<'_> {
                 self.time(Side::Clean, &format!("{REALISE} --check"));
             }
             if wanted(Side::Ccache) {
-                self.run("rm -rf ccache/*");
-                self.time(Side::Ccache, &with_ccache);
-                self.run(r"grep -q '^direct_cache_hit\s[1-9]' ccache/.ccache/statistics");
+                self.edit_with_ccache();
+            }
+            if wanted(Side::Killed) {
+                self.edit();
+                self.kill_and_resume(commands);
             }
             if wanted(Side::Ninja) {
-                assert!(self.time(Side::Ninja, &format!("{SHELL} --dir ninja -- ninja")).contains("Linking"));
+                self.edit_with_ninja();
+            }
+            if wanted(Side::Colleague) {
+                self.edit_as_colleague();
             }
         }
     }

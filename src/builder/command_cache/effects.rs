@@ -165,6 +165,8 @@ impl Recorder<'_> {
         });
         match likeliest {
             Some(source) => Ok(Some(Time::CopiedFrom(source.order))),
+            // CMake's `file(COPY)` rounds a time down to the second, which can put it just before the command's start.
+            None if after.modified == self.started - self.started % clock::SECOND => Ok(None),
             None => Err(Uncacheable::new(format!("it gives `{path}` a time that drv cannot reproduce"))),
         }
     }
