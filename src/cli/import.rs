@@ -88,7 +88,7 @@ fn pkgbuild(Package { pkgbuild, toolchain, flags }: &Package, file: Option<&Path
     let session = flags.session(cx)?;
     let mut recipes = session.recipes()?;
     let pkgbuild = Pkgbuild::declare(&mut recipes, pkgbuild, toolchain)?;
-    let (graph, steps) = session.lock(&mut recipes, std::slice::from_ref(&pkgbuild.evaluation))?;
+    let (graph, steps) = session.lock_and_lower(&mut recipes, std::slice::from_ref(&pkgbuild.evaluation))?;
     let evaluated = session.run_one(&graph, steps[0])?;
     Ok(pkgbuild.import(&recipes, &evaluated.path, file)?)
 }

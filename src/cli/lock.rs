@@ -43,7 +43,7 @@ pub fn run(Args { names, missing, flags }: Args, cx: &Context) -> Result<()> {
     let mut report = Report::default();
     if flags.locked {
         // With `--locked` this changes nothing, and fails if an entry is missing.
-        session.lock(&mut recipes, &names)?;
+        session.lock_and_lower(&mut recipes, &names)?;
         return if cx.json { output::json(&report) } else { Ok(()) };
     }
     for Lockable { entry, step, image, locked } in recipes.lockable(&names)? {

@@ -69,8 +69,9 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     if let Some(url) = &args.push {
         session.pusher = Some(Pusher::new(url, push::secret_key(args.key.as_deref(), cx)?, &cx.watch)?);
     }
+    // A push or a new link hands the closure on, so either is worth the time of a full check for edits.
     let is_linked = |nth| args.link(nth).is_symlink();
-    session.trusts_idle_runs = args.push.is_none() && (args.no_link || (0..args.names.len()).all(is_linked));
+    session.skips_large_idle_checks = args.push.is_none() && (args.no_link || (0..args.names.len()).all(is_linked));
     let realised = session.realise(&args.names)?;
     print(&session, &realised, cx)?;
     if !args.no_link {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, DebianSource, Derivation, Format, Step, Submodules, Unpack};
+use super::{Action, Build, DebianSource, Derivation, Format, Purpose, Step, Submodules, Unpack};
 use crate::tree::Hash;
 
 pub const SYSTEM: &str = if cfg!(target_arch = "aarch64") { "aarch64-linux" } else { "x86_64-linux" };
@@ -120,23 +120,35 @@ fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
         Action::DebianSource(DebianSource::QuiltSeries) => all.text("step", "quilt-series"),
         Action::DebianSource(DebianSource::DiffSeries) => all.text("step", "diff-series"),
         Action::Build(build) => {
+            // Every field is named, so that a new one cannot be left out of the id by accident.
+            let Build {
+                script,
+                prefix,
+                env,
+                params,
+                writable,
+                host_libraries,
+                allow_absolute_runpaths,
+                purpose,
+                hints: _,
+            } = &**build;
             all.text("system", SYSTEM);
-            all.text("script", &build.script);
-            if build.prefix != super::Build::DEFAULT_PREFIX {
-                all.text("prefix", &build.prefix);
+            all.text("script", script);
+            if prefix != Build::DEFAULT_PREFIX {
+                all.text("prefix", prefix);
             }
-            for (name, value) in &build.env {
+            for (name, value) in env {
                 all.text(format!("env.{name}"), value);
             }
-            for (name, value) in &build.params {
+            for (name, value) in params {
                 all.text(format!("params.{name}"), value);
             }
-            if action.needs_gpu() {
+            if *purpose == Purpose::GpuTest {
                 all.text("gpu", true);
             }
-            all.list("writable", &build.writable);
-            all.list("host_libraries", &build.host_libraries);
-            if build.allow_absolute_runpaths {
+            all.list("writable", writable);
+            all.list("host_libraries", host_libraries);
+            if *allow_absolute_runpaths {
                 all.text("allow_absolute_runpaths", true);
             }
         }

@@ -78,7 +78,8 @@ pub fn causes(store: &Store, sides: [Side; 2], pairs: &[[usize; 2]]) -> Result<V
     while let Some(pair) = walk.pending.pop_front() {
         walk.compare(pair)?;
     }
-    let (mut causes, mut places) = (Vec::<Cause>::new(), HashMap::<_, usize>::new());
+    let mut causes = Vec::<Cause>::new();
+    let mut places = HashMap::<_, usize>::new();
     for (change, vertex) in walk.found {
         match places.entry(change) {
             Entry::Occupied(place) if causes[*place.get()].vertices.contains(&vertex) => {}

@@ -64,7 +64,7 @@ impl Session<'_> {
         let hashes: Vec<_> = steps.iter().filter_map(|&step| outcome.hash(step)).collect();
         let Some(closure) = self.store.closure(&hashes)? else { return Ok(false) };
         let is_idle = outcome.results.iter().all(|result| !did_work(result.state));
-        if self.trusts_idle_runs && is_idle && !is_small(&closure) {
+        if self.skips_large_idle_checks && is_idle && !is_small(&closure) {
             return Ok(true);
         }
         let taints = self.store.taint_count()?;

@@ -1,4 +1,8 @@
-//! How one task is done, by the order of fallbacks: the store, then the caches, then running the derivation.
+//! The three tasks by which a step gets its object, each a fallback for the one before. The plan issues them in order.
+//!
+//! 1. [`Realiser::look_up`] finds a record of the step, in the store or else in a cache.
+//! 2. [`Realiser::obtain`] finds that record's object, in the store or else in a cache.
+//! 3. [`Realiser::run`] runs the derivation.
 
 use std::collections::HashSet;
 use std::time::Duration;

@@ -5,7 +5,7 @@
 //! | `session`, `target` | resolve names to steps and store paths, fill in the lock, and start a run |
 //! | `plan` | says which task comes next, and does no I/O |
 //! | `schedule` | gives the plan's tasks to worker threads, as far as the machine has room |
-//! | `fallbacks` | does one task: tries the store, then the caches, and then runs the derivation |
+//! | `fallbacks` | does the tasks: find a record, obtain its object, or else run the derivation |
 //! | `kind` | runs a derivation, with a file for each kind |
 //! | `damage` | checks inputs and targets, and has what was edited in the store made again |
 //! | `run` | records what became of each step |

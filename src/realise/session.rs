@@ -44,7 +44,7 @@ pub struct Session<'a> {
     /// A pusher uploads each build's result as soon as it is there.
     pub pusher: Option<Pusher>,
     /// A run with nothing to do skips the check of a large closure, which would take most of its time.
-    pub trusts_idle_runs: bool,
+    pub skips_large_idle_checks: bool,
     pub commands: CommandCache,
     pub(super) caches: Caches,
     executor: Box<dyn Executor>,
@@ -72,7 +72,7 @@ impl<'a> Session<'a> {
             commands,
             watch,
             pusher: None,
-            trusts_idle_runs: false,
+            skips_large_idle_checks: false,
             caches,
             executor,
             on_event,
@@ -162,7 +162,7 @@ impl<'a> Session<'a> {
 
     /// Works like [`graph`](Self::graph), but first fills in what the lock lacks.
     pub fn locked_graph(&self, names: &[String]) -> Result<(Graph, Vec<Step>)> {
-        self.lock(&mut self.recipes_for(names)?, names)
+        self.lock_and_lower(&mut self.recipes_for(names)?, names)
     }
 
     fn lower(&self, recipes: &Recipes, names: &[String]) -> Result<(Graph, Vec<Step>)> {
@@ -170,7 +170,7 @@ impl<'a> Session<'a> {
     }
 
     /// Resolves the lock entries that `names` need and the lock lacks, and returns their graph.
-    pub fn lock(&self, recipes: &mut Recipes, names: &[String]) -> Result<(Graph, Vec<Step>)> {
+    pub fn lock_and_lower(&self, recipes: &mut Recipes, names: &[String]) -> Result<(Graph, Vec<Step>)> {
         let (graph, steps) = self.lower(recipes, names)?;
         recipes.check_choices(&graph)?;
         let unlocked = recipes.unlocked(&graph);
@@ -208,6 +208,7 @@ impl<'a> Session<'a> {
     pub fn run(&self, graph: &Graph, steps: &[Step]) -> Result<Outcome> {
         let attempt = || self.attempt(&self.realiser(), graph, steps)?.into_success();
         let mut outcome = attempt()?;
+        // A target that was edited in the store has now been set aside, and another run makes it again.
         while !self.check_targets(steps, &outcome)? {
             outcome = damage::with_earlier_work(attempt()?, outcome);
         }

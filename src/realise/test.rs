@@ -60,7 +60,7 @@ impl Session<'_> {
         if names.is_empty() {
             return Ok(Default::default());
         }
-        let (graph, tests) = self.lock(&mut recipes, &names)?;
+        let (graph, tests) = self.lock_and_lower(&mut recipes, &names)?;
         let (gpu_tests, plain_tests): (Vec<_>, Vec<_>) =
             tests.iter().partition(|&&test| graph[test].action.needs_gpu());
         self.store_test_output()?;

@@ -150,7 +150,8 @@ impl Reader<'_> {
             "build" => Draft::read(catalog, scope, "a build", name, value).map(|build| self.drafts.add_build(build)),
             "test" => Draft::read_test(catalog, scope, name, value).map(|test| self.drafts.add_build(test)),
             "merge" => merge::declare(catalog, scope, name, value),
-            _ => self.import(scope, name, value),
+            "import" => self.import(scope, name, value),
+            _ => unreachable!("each of `TABLES` has an arm"),
         }
     }
 
