@@ -93,7 +93,10 @@ impl Process {
     /// Reads a C string of at most `PATH_MAX` bytes. A null pointer gives an empty string.
     pub fn read_string(self, address: u64) -> nix::Result<Vec<u8>> {
         let mut text = Vec::new();
-        while address != 0 {
+        if address == 0 {
+            return Ok(text);
+        }
+        loop {
             let start = text.len();
             if start >= libc::PATH_MAX as usize {
                 return Err(Errno::ENAMETOOLONG);

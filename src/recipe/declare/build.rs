@@ -124,31 +124,57 @@ impl Draft {
                 own.clone_from(template);
             }
         }
-        default(&mut self.head.about.license, &template.head.about.license);
-        default(&mut self.head.about.version, &template.head.about.version);
-        default(&mut self.head.about.homepage, &template.head.about.homepage);
-        default(&mut self.toolchain, &template.toolchain);
-        default(&mut self.script, &template.script);
-        default(&mut self.inputs, &template.inputs);
-        default(&mut self.deps, &template.deps);
-        default(&mut self.runtime, &template.runtime);
-        default(&mut self.params, &template.params);
-        default(&mut self.choices, &template.choices);
-        default(&mut self.prefix, &template.prefix);
-        default(&mut self.writable, &template.writable);
-        default(&mut self.host_libraries, &template.host_libraries);
-        default(&mut self.allow_absolute_runpaths, &template.allow_absolute_runpaths);
-        default(&mut self.jobserver, &template.jobserver);
-        default(&mut self.memory, &template.memory);
-        default(&mut self.memory_per_job, &template.memory_per_job);
-        default(&mut self.scratch, &template.scratch);
-        self.before.splice(..0, template.before.iter().cloned());
-        self.after.extend(template.after.iter().cloned());
+        // Every field is named, so that a new key cannot be ignored in templates by accident.
+        let Self {
+            head,
+            toolchain,
+            script,
+            inputs,
+            deps,
+            runtime,
+            params,
+            choices,
+            prefix,
+            writable,
+            host_libraries,
+            allow_absolute_runpaths,
+            jobserver,
+            memory,
+            memory_per_job,
+            scratch,
+            before,
+            after,
+            env,
+            pins,
+            template: _,
+            purpose: _,
+            tested: _,
+        } = template;
+        default(&mut self.head.about.license, &head.about.license);
+        default(&mut self.head.about.version, &head.about.version);
+        default(&mut self.head.about.homepage, &head.about.homepage);
+        default(&mut self.toolchain, toolchain);
+        default(&mut self.script, script);
+        default(&mut self.inputs, inputs);
+        default(&mut self.deps, deps);
+        default(&mut self.runtime, runtime);
+        default(&mut self.params, params);
+        default(&mut self.choices, choices);
+        default(&mut self.prefix, prefix);
+        default(&mut self.writable, writable);
+        default(&mut self.host_libraries, host_libraries);
+        default(&mut self.allow_absolute_runpaths, allow_absolute_runpaths);
+        default(&mut self.jobserver, jobserver);
+        default(&mut self.memory, memory);
+        default(&mut self.memory_per_job, memory_per_job);
+        default(&mut self.scratch, scratch);
+        self.before.splice(..0, before.iter().cloned());
+        self.after.extend(after.iter().cloned());
 
         // A template's variable is a default for any variable of that name, be it an input, a parameter or a pin.
         let own: HashSet<_> = self.variable_names().map(str::to_owned).collect();
-        self.env.extend(template.env.iter().filter(|(key, _)| !own.contains(&key.text)).cloned());
-        self.pins.extend(template.pins.iter().filter(|(key, _)| !own.contains(&key.text)).cloned());
+        self.env.extend(env.iter().filter(|(key, _)| !own.contains(&key.text)).cloned());
+        self.pins.extend(pins.iter().filter(|(key, _)| !own.contains(&key.text)).cloned());
     }
 
     fn variable_names(&self) -> impl Iterator<Item = &str> {

@@ -118,7 +118,7 @@ impl Lowering<'_> {
     }
 
     fn unpack(&mut self, head: &Head, part: &str, unpack: Unpack, inputs: Vec<Input>) -> Step {
-        let step = Derivation::new(&format!("{}/{part}", head.name), Action::Unpack(unpack), inputs);
+        let step = Derivation::new(format!("{}/{part}", head.name), Action::Unpack(unpack), inputs);
         self.graph.add(Derivation { origin: head.at.to_string(), internal: true, ..step })
     }
 }
