@@ -24,6 +24,12 @@ fn statuses_signals_and_variables_are_the_same_with_the_cache_on_and_off() {
 }
 
 #[test]
+fn a_command_may_kill_its_own_child() {
+    let project = Project::new("/drv/cached sh -c 'sleep 900 & kill -KILL $!; wait; touch $out/made' 2> /dev/null");
+    assert_eq!([project.build(), project.build()], [[0, 1, 0], [1, 0, 0]]);
+}
+
+#[test]
 fn a_launcher_inside_another_only_runs_its_command() {
     let project = Project::new("/drv/cached sh -c '/drv/cached cp $src/file $out'");
     assert_eq!([project.build(), project.build()], [[0, 1, 0], [1, 0, 0]]);

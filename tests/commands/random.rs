@@ -26,13 +26,11 @@ cp -r . $out/build
 const DIRECTORIES: [&str; 5] = [".", "first", "second", "spare", "../dep/include"];
 const HEADERS: [&str; 3] = ["a.h", "b.h", "c.h"];
 
-struct Rng(blake3::OutputReader);
+struct Picker(Rng);
 
-impl Rng {
+impl Picker {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        let mut byte = [0];
-        self.0.fill(&mut byte);
-        choices[usize::from(byte[0]) % choices.len()]
+        choices[self.0.below(choices.len())]
     }
 
     fn header(&mut self) -> String {
@@ -46,7 +44,7 @@ impl Rng {
 }
 
 /// Makes one change, and returns its description.
-fn change(project: &mut Project, rng: &mut Rng) -> String {
+fn change(project: &mut Project, rng: &mut Picker) -> String {
     let header = rng.header();
     let value = rng.value();
     let script = match rng.pick(&[0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9]) {
@@ -82,7 +80,7 @@ fn trial(seed: u64, changes: usize) {
         }
         unit one '"config.h" "a.h"'; unit two '<b.h> "c.h"'"#,
     );
-    let mut rng = Rng(blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof());
+    let mut rng = Picker(Rng::new(seed));
     let mut history = Vec::new();
     let mut replayed = 0;
     let mut ran = 0;

@@ -22,6 +22,7 @@ fn each_doubt_is_named_and_the_command_still_does_its_work() {
         ("CACHED 'mkfifo fifo; touch $out/made'".into(), "which drv does not model"),
         ("mkfifo fifo; CACHED ': <> fifo; touch $out/made'".into(), "it opens the FIFO or socket `/build/fifo`"),
         ("/drv/cached bash -c ': < /dev/tcp/127.0.0.1/1; touch $out/made'".into(), "it uses a socket"),
+        ("sleep 900 & CACHED 'kill $0; touch $out/made' $!".into(), "it signals a process that is not its child"),
         ("CACHED 'touch a; ln a b; touch $out/made'".into(), "it leaves a hard link"),
         ("touch a; ln a b; CACHED 'echo x > a; touch $out/made'".into(), "which has hard links"),
         ("CACHED 'cd $src; cat /proc/$$/cwd/file > $out/made'".into(), "which drv cannot follow"),

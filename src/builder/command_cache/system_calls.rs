@@ -3,10 +3,12 @@
 //! drv sees a call before the kernel carries it out, and never learns its result. So it records the state that decides
 //! the result, and finds out what changed by looking again when the command has ended.
 
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 
 use bstr::{BString, ByteSlice};
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::libc::{self, AT_FDCWD, *};
 
 use super::recorder::{Edit, Look, Recorder};
@@ -128,7 +130,9 @@ pub fn record(recorder: &mut Recorder, call: &Call) -> Result {
         SYS_socket if a as i32 == AF_UNIX && b as i32 & 0xf == SOCK_STREAM => Ok(()),
         SYS_connect if it.leads_nowhere(b, c)? => Ok(()),
         SYS_socket | SYS_connect | SYS_bind => Err(Uncacheable::new("it uses a socket")),
-        SYS_kill if b != 0 => Err(Uncacheable::new("it sends a signal")),
+        SYS_kill if b != 0 && !it.is_own_child(a as i32)? => {
+            Err(Uncacheable::new("it signals a process that is not its child"))
+        }
         SYS_kill | SYS_rt_sigaction => Ok(()),
         _ => Err(unmodelled(call)),
     }
@@ -272,6 +276,20 @@ impl Interpreter<'_, '_> {
             address => process.read_words::<1>(address)?[0],
         };
         Ok(length.min(metadata(source)?.len().saturating_sub(offset)))
+    }
+
+    /// Tells whether a process of the sandbox is the caller's child. CMake kills a child whose program it cannot find.
+    fn is_own_child(&self, pid: i32) -> Result<bool> {
+        let Ok(mut file) = self.recorder.view.open_file(format!("/proc/{pid}/status").as_bytes(), OFlag::O_RDONLY)
+        else {
+            return Ok(false);
+        };
+        let mut status = Vec::new();
+        file.read_to_end(&mut status)?;
+        // This field lists the caller's id in each PID namespace, and the sandbox's comes last.
+        let ids = self.call.process.field("status", "NStgid")?;
+        let parent_line = format!("PPid:\t{}", ids.split_whitespace().last().unwrap_or_default());
+        Ok(status.lines().any(|line| line == parent_line.as_bytes()))
     }
 
     /// Tells whether a socket's address is a path at which nothing lies.
