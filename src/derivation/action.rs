@@ -81,7 +81,7 @@ impl Action {
             Self::Unpack(_) => 1,
             Self::Select(_) => 1,
             Self::Files(_) => 1,
-            Self::Patches(_) => 1,
+            Self::Patches(_) => 2,
             // Version 1 lost edits in mailboxes, misplaced hunks with no context, and ignored unknown parts.
             Self::Patch => 2,
             Self::Toolchain => 2,
@@ -209,8 +209,6 @@ pub enum DebianSource {
     /// Takes the `debian` directory out of [`Archive`](super::Role::Archive). That is a native package's tarball, or a
     /// diff against the tarball [`Base`](super::Role::Base).
     Packaging,
-    /// Collects the patches of the `debian` directory [`Patches`](super::Role::Patches).
-    QuiltSeries,
     /// Makes a series of the compressed diff [`Archive`](super::Role::Archive).
     DiffSeries,
 }

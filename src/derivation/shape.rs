@@ -117,7 +117,6 @@ fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
             all.text("in_top_dir", in_top_dir);
         }
         Action::DebianSource(DebianSource::Packaging) => all.text("step", "packaging"),
-        Action::DebianSource(DebianSource::QuiltSeries) => all.text("step", "quilt-series"),
         Action::DebianSource(DebianSource::DiffSeries) => all.text("step", "diff-series"),
         Action::Build(build) => {
             // Every field is named, so that a new one cannot be left out of the id by accident.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, de};
 use super::place::Place;
 use super::syntax::document::{Document, Text};
 use super::{Error, Result};
-use crate::derivation::{Action, Download, Pin, PoolFile, Unpack};
+use crate::derivation::{Action, Download, PatchFile, Pin, PoolFile, Unpack};
 use crate::fetch::Resolved;
 use crate::file;
 use crate::tree::TreePath;
@@ -49,8 +49,8 @@ pub enum Part {
     PackagingArchive,
     /// The `debian` directory.
     Packaging,
-    /// Debian's patches, with a `series` that lists them.
-    Series,
+    /// A source's set of patches. The first item stands for Debian's, and is held by the `debian` directory.
+    Patches(Vec<PatchFile>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -104,6 +104,7 @@ fn generate(s: &Space, name: &str, random: &mut Generator, kind: u32) -> (&'stat
         edited.retain(|_, text| !text.is_empty());
         tree = edited;
     }
+    debian.insert("source/format".into(), "3.0 (quilt)\n".into());
     tarball(s, &format!("{name}_1-1.debian.tar.gz"), "debian", &debian);
     ("3.0 (quilt)", "1-1")
 }
@@ -142,7 +143,10 @@ fn compare_with_dpkg_source(count: u32) {
         let aside = if format == "3.0 (quilt)" { "mv" } else { "cp -a" };
         sh(s.dir(), "dpkg-source -x --no-check www/debian/word.dsc x");
         // These are dpkg-source's own notes, for the time when it packs the tree again.
-        sh(s.path("x"), "rm -rf .pc debian/source/format; find debian -name series -type l -delete");
+        sh(s.path("x"), "rm -rf .pc; find debian -name series -type l -delete");
+        if format != "3.0 (quilt)" {
+            sh(s.path("x"), "rm -f debian/source/format");
+        }
         sh(s.dir(), &format!("{aside} x/debian ."));
 
         let case = format!("package {number} of the seed `{seed}`, in format {format}");
@@ -173,8 +177,9 @@ fn components_can_be_chosen_and_a_package_needs_no_series() {
     tarball(&s, "word_1.orig.tar.gz", "top", &one("main"));
     tarball(&s, "word_1.orig-a.tar.gz", "a-1", &one("first"));
     tarball(&s, "word_1.orig-b.tar.gz", "", &one("second"));
-    let binaries = Files::from([("source/include-binaries".into(), "debian/logo.png\ndata/font.ttf\n".into())]);
-    tarball(&s, "word_1-1.debian.tar.gz", "debian", &binaries);
+    let mut packaging = Files::from([("source/format".into(), "3.0 (quilt)\n".into())]);
+    packaging.insert("source/include-binaries".into(), "debian/logo.png\ndata/font.ttf\n".into());
+    tarball(&s, "word_1-1.debian.tar.gz", "debian", &packaging);
     s.write("derivations/drv.lock", format!("version = 1\n{}", describe(&s, "word").0));
     let realise = |keys: &str| {
         s.write("derivations/a.toml", format!("[source.word]\ndebian = 'word'\n{keys}"));

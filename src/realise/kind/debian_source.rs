@@ -29,13 +29,6 @@ pub fn make(store: &Store, job: &Job, step: &DebianSource, watch: &Watch) -> Res
             tree
         }
         DebianSource::Packaging => packaging(store, job, &staging, watch)?,
-        DebianSource::QuiltSeries => {
-            let packaging = job.object(store, Role::Patches)?;
-            let dir = directory(store, &packaging)?;
-            staging.draw_on(&packaging, &dir.clone().into());
-            warn_of_binaries(&dir, &staging, job, watch)?;
-            quilt_series(&dir, &packaging, &staging)?
-        }
         DebianSource::DiffSeries => {
             let mut patches = vec![(TreePath::parse("debian.diff")?, read_diff(&job.object(store, Role::Archive)?)?)];
             let packaging = directory(store, &job.object(store, Role::Patches)?)?;
@@ -90,18 +83,32 @@ fn read(dir: &Dir, path: &[u8], contents: &dyn Source) -> Result<Option<Vec<u8>>
 }
 
 /// Debian's tarball may also replace binary files of the upstream tree, which no patch can express.
-fn warn_of_binaries(packaging: &Dir, contents: &dyn Source, job: &Job, watch: &Watch) -> Result<()> {
+fn warn_of_binaries(packaging: &Dir, contents: &dyn Source, name: &str, watch: &Watch) -> Result<()> {
     let list = read(packaging, b"source/include-binaries", contents)?.unwrap_or_default();
     for path in list.lines().map(<[u8]>::trim_ascii) {
         if !path.is_empty() && !path.starts_with(b"#") && !path.starts_with(b"debian/") {
-            watch.warn(format!("`{}` lacks Debian's binary file `{}`, which is no patch", job.name, path.as_bstr()));
+            watch.warn(format!("the binary file `{}` of `{name}` is no patch, and is left out", path.as_bstr()));
         }
     }
     Ok(())
 }
 
-/// Returns the patches that dpkg-source applies. It prefers `debian.series`, and ignores a line's options.
-fn quilt_series(dir: &Dir, packaging: &Object, staging: &Staging) -> Result<Dir> {
+/// Returns `tree` if it is the `debian` directory of a package in the format 3.0 (quilt), and `path` is its series.
+pub fn quilt_packaging<'a>(tree: &'a Node, path: &TreePath, contents: &dyn Source) -> Result<Option<&'a Dir>> {
+    let Some(dir) = tree.as_dir().filter(|_| path.as_bytes() == b"patches/series") else { return Ok(None) };
+    let format = read(dir, b"source/format", contents)?.unwrap_or_default();
+    Ok((format.trim_ascii() == b"3.0 (quilt)").then_some(dir))
+}
+
+/// Returns the patches that dpkg-source applies. It prefers `debian.series`, needs no series at all, and ignores a
+/// line's options.
+pub fn quilt_patches(
+    dir: &Dir,
+    packaging: &Object,
+    staging: &Staging,
+    watch: &Watch,
+) -> Result<Vec<(TreePath, Vec<u8>)>> {
+    warn_of_binaries(dir, staging, &packaging.name, watch)?;
     let series = match read(dir, b"patches/debian.series", staging)? {
         Some(series) => series,
         None => read(dir, b"patches/series", staging)?.unwrap_or_default(),
@@ -112,9 +119,11 @@ fn quilt_series(dir: &Dir, packaging: &Object, staging: &Staging) -> Result<Dir>
         let Some(patch) = read(dir, path.as_bytes(), staging)? else {
             return Err(Error::NoSuchPath { object: packaging.name.clone(), path });
         };
-        patches.push((TreePath::parse(name)?, delete_emptied_files(&patch)));
+        if !patch.is_empty() {
+            patches.push((TreePath::parse(name)?, delete_emptied_files(&patch)));
+        }
     }
-    series_of(patches, staging)
+    Ok(patches)
 }
 
 /// dpkg-source runs `patch -E`, which deletes a file that a patch leaves empty. This makes the patch say so itself.

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{Error, Job, Result, directory, pick};
+use super::{Error, Job, Result, debian_source, directory, pick};
 use crate::derivation::{PatchFile, Role};
 use crate::limit;
 use crate::patch::{self, Patch};
@@ -21,6 +21,14 @@ pub fn gather(store: &Store, job: &Job, files: &[PatchFile], watch: &Watch) -> R
     {
         let tree = store.listing(&holder.hash)?;
         staging.draw_on(&holder, &tree);
+        if let Some(packaging) = debian_source::quilt_packaging(&tree, path, &staging)? {
+            for (listed, bytes) in debian_source::quilt_patches(packaging, &holder, &staging, watch)? {
+                let name = Name::new(listed.as_bytes().replace("/", "-"))?;
+                let file = staging.write(&TreePath::default().join(&name), false, &mut &bytes[..])?;
+                patches.push((name, file, Patch::DEFAULT_STRIP));
+            }
+            continue;
+        }
         let file = file_at(&holder, &tree, path)?;
         if path.parts().next_back() != Some(SERIES.as_bytes()) {
             patches.push((Name::new(name)?, file, Patch::DEFAULT_STRIP));

@@ -116,12 +116,28 @@ pub fn declare(catalog: &mut Catalog, scope: &Scope, name: Text, value: Value) -
             Reference::Within(base, path) => Tree::Whole(Action::Select(path).into(), vec![(Role::Base, base)]),
         },
     };
+    let has_debian_patches = !patches.is_empty();
     for text in table.list("patches")? {
         patches.push(patch(catalog, scope, &head, text, patches.len())?);
     }
     let references = scope.inputs(table.list("runtime")?, |_| Role::Runtime);
     table.finish(&format!("`{origin}`"))?;
-    catalog.add_source(head, tree, patches, references).map(drop)
+    catalog.add_source(head.clone(), tree, patches, references)?;
+    if has_debian_patches {
+        follow_source_format(catalog, &head);
+    }
+    Ok(())
+}
+
+/// Makes `NAME/patches` consult the lock, since only the package's files tell where Debian's patches are.
+fn follow_source_format(catalog: &mut Catalog, source: &Head) {
+    let [Some(tree), Some(set)] = ["tree", "patches"].map(|part| catalog.get(&source.part(part).name)) else { return };
+    if let Work::Locked { entry, query, .. } = &catalog.declarations[tree].work
+        && let Some(Action::Patches(files)) = catalog.declarations[set].action()
+    {
+        let work = Work::Locked { entry: entry.clone(), query: query.clone(), part: Part::Patches(files.clone()) };
+        catalog.declarations[set].work = work;
+    }
 }
 
 fn download(table: &mut Table) -> Result<Download> {
@@ -176,8 +192,7 @@ fn debian(catalog: &mut Catalog, head: &Head, table: &mut Table, patches: &mut V
     let archive = add("debian/archive", Part::PackagingArchive, Vec::new())?;
     let packaging = add("debian", Part::Packaging, vec![(Role::Archive, archive)])?;
     if table.take("debian_patches", Value::flag)? == Some(true) {
-        let holder = add("debian/series", Part::Series, vec![(Role::Patches, packaging.clone())])?;
-        patches.push(Patch::within(holder, packaging.parse(|_| TreePath::parse("series"))?));
+        patches.push(Patch::within(packaging.clone(), packaging.parse(|_| TreePath::parse("patches/series"))?));
     }
     let archive = add("archive", Part::MainArchive, Vec::new())?;
     catalog.alias(head.part("debian/tree").name, &packaging.text);

@@ -1,13 +1,14 @@
 //! Turns a lock entry into downloads, and into the step that makes a toolchain or a source of them.
 
 use super::Lowering;
-use crate::derivation::{About, Action, DebianSource, Derivation, Input, Merge, Role, Step, Unpack};
+use crate::derivation::{About, Action, DebianSource, Derivation, Input, Merge, PatchFile, Role, Step, Unpack};
 use crate::recipe::catalog::Head;
 use crate::recipe::error::listed;
 use crate::recipe::lock::{LockEntry, Locked, Part};
 use crate::recipe::source_package::Packaging;
 use crate::recipe::syntax::document::Text;
 use crate::recipe::{Error, Result};
+use crate::tree::TreePath;
 
 const PACKAGING_TARBALL: Unpack = Unpack { strip: 1, format: crate::derivation::Format::Auto };
 
@@ -21,7 +22,7 @@ pub fn unlocked(part: &Part) -> Action {
         Part::MainArchive | Part::PackagingArchive => Action::Unlocked { kind: "fetch" },
         Part::Tree { unpack, .. } => Action::Unpack(*unpack),
         Part::Packaging => Action::Unpack(PACKAGING_TARBALL),
-        Part::Series => Action::DebianSource(DebianSource::QuiltSeries),
+        Part::Patches(files) => Action::Patches(files.clone()),
     }
 }
 
@@ -54,7 +55,7 @@ impl Lowering<'_> {
                 for file in &entry.files {
                     about.version.get_or_insert_with(|| file.version.clone());
                     let archive = Input { role: Role::Archive, step: self.download(head, entry, file) };
-                    let step = self.unpack(head, &file.name, *unpack, vec![archive]);
+                    let step = self.add_part(head, &file.name, Action::Unpack(*unpack), vec![archive]);
                     inputs.push(Input { role: Role::From, step });
                 }
                 Action::Merge(Merge::default())
@@ -68,13 +69,30 @@ impl Lowering<'_> {
                 Action::DebianSource(DebianSource::Packaging)
             }
             (Part::Packaging, Packaging::Native) => Action::DebianSource(DebianSource::Packaging),
-            (Part::Series, Packaging::Tarball(_)) => Action::DebianSource(DebianSource::QuiltSeries),
-            (Part::Series, Packaging::Diff(file)) => {
-                inputs.push(Input { role: Role::Archive, step: self.download(head, entry, file) });
-                Action::DebianSource(DebianSource::DiffSeries)
-            }
-            (Part::Series, Packaging::Native) => Action::Patches(Vec::new()),
+            (Part::Patches(files), _) => self.patches(head, entry, files.clone(), inputs)?,
         })
+    }
+
+    /// Only the format 3.0 (quilt) has its series in the `debian` directory. For the others, a further step makes one.
+    fn patches(
+        &mut self,
+        head: &Head,
+        entry: &LockEntry,
+        mut files: Vec<PatchFile>,
+        inputs: &mut Vec<Input>,
+    ) -> Result<Action> {
+        let (action, diff) = match entry.packaging() {
+            Packaging::Tarball(_) => return Ok(Action::Patches(files)),
+            Packaging::Diff(file) => (Action::DebianSource(DebianSource::DiffSeries), Some(file)),
+            Packaging::Native => (Action::Patches(Vec::new()), None),
+        };
+        let mut series_inputs = vec![Input { role: Role::Patches, step: inputs.remove(0).step }];
+        if let Some(file) = diff {
+            series_inputs.push(Input { role: Role::Archive, step: self.download(head, entry, file) });
+        }
+        inputs.insert(0, Input { role: Role::Patch(0), step: self.add_part(head, "debian", action, series_inputs) });
+        files[0].path = TreePath::parse("series").map_err(|error| head.at.error(error))?;
+        Ok(Action::Patches(files))
     }
 
     /// Lowers a source's unpatched tree: the main tarball, with the chosen components in it.
@@ -98,7 +116,7 @@ impl Lowering<'_> {
             return Ok(Action::Unpack(unpack));
         }
         let archive = inputs.extract_if(.., |input| input.role == Role::Archive).collect();
-        inputs.push(Input { role: Role::Base, step: self.unpack(head, "main", unpack, archive) });
+        inputs.push(Input { role: Role::Base, step: self.add_part(head, "main", Action::Unpack(unpack), archive) });
         for (position, (_, file)) in components.iter().enumerate() {
             inputs.push(Input { role: Role::File(position), step: self.download(head, entry, file) });
         }
@@ -117,8 +135,8 @@ impl Lowering<'_> {
         })
     }
 
-    fn unpack(&mut self, head: &Head, part: &str, unpack: Unpack, inputs: Vec<Input>) -> Step {
-        let step = Derivation::new(format!("{}/{part}", head.name), Action::Unpack(unpack), inputs);
+    fn add_part(&mut self, head: &Head, part: &str, action: Action, inputs: Vec<Input>) -> Step {
+        let step = Derivation::new(format!("{}/{part}", head.name), action, inputs);
         self.graph.add(Derivation { origin: head.at.to_string(), internal: true, ..step })
     }
 }
