@@ -1,6 +1,7 @@
 //! drv: a content-addressed derivation store. `docs/architecture.md` is the map.
 
 mod archive;
+mod bisect;
 mod builder;
 mod cache;
 mod cli;

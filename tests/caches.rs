@@ -1,5 +1,6 @@
 //! Sharing through binary caches.
 
+mod builders;
 mod faults;
 mod forgery;
 mod protocol;
@@ -9,8 +10,10 @@ mod serving;
 mod settings;
 mod sharing;
 mod sizes;
+mod team_ci;
 mod trust;
 mod upkeep;
+mod withdrawal;
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};

@@ -7,18 +7,6 @@ use crate::downloads::assert_absent;
 use crate::downloads::proxy::{Company, keeps_to_no_proxy};
 use crate::support::*;
 
-/// Runs `script` with none of the tester's own settings. `save` commits all and prints the commit.
-fn git(s: &Space, script: &str) -> String {
-    let setup = "export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
-        export GIT_AUTHOR_NAME=a GIT_COMMITTER_NAME=a EMAIL=a@b
-        new() { git init -q -b main \"$@\"; cd \"$1\"; }
-        save() { git add -A; git commit -qm x; git rev-parse HEAD; }
-        link() { mkdir -p $1; git update-index --add --cacheinfo 160000,$2,$1; }
-        note() { git config -f .gitmodules submodule.$1 $2; }
-        declare_at() { note $1.path $1; note $1.url $2; }";
-    sh(s.dir(), &format!("{setup}\n{script}")).trim().into()
-}
-
 fn pin(s: &Space, url: impl AsRef<std::path::Path>, rev: &str, more: &str) {
     s.write("derivations/a.toml", format!("[source.a]\ngit = {:?}\nrev = '{rev}'\n{more}", url.as_ref()));
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 /// The rows go from the top down. The last one is plumbing that every layer may use.
 const LAYERS: &[&[&str]] = &[
     &["cli"],
-    &["report"],
+    &["report", "bisect"],
     &["explain", "export", "doctor"],
     &["realise"],
     &["executor"],

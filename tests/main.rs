@@ -3,6 +3,7 @@
 mod support;
 
 mod archives;
+mod bisect;
 mod budget;
 mod caches;
 mod cli;
@@ -20,10 +21,12 @@ mod layers;
 mod readme;
 mod realise;
 mod recipes;
+mod release;
 mod rocm;
 mod sandbox;
 mod slurm;
 mod store;
 mod testing;
 mod tutorial;
+mod update;
 mod using;

@@ -1,5 +1,6 @@
 // Applies one of hipCUB's operators on the host. Then it sums 1 to 64 in one block of the GPU, or else prints the name of the error.
 #include <cstdio>
+#include <hip/hip_runtime.h> // This defines the platform that hipCUB's headers choose by.
 #include <hipcub/block/block_reduce.hpp>
 #include <hipcub/thread/thread_operators.hpp>
 #include <hipcub/util_type.hpp>

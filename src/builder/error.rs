@@ -43,6 +43,15 @@ impl Error {
         !matches!(self, Self::Undeclared { .. } | Self::Runpath { .. } | Self::Conflict { .. } | Self::NoRoom { .. })
     }
 
+    pub fn is_fault_of_build(&self) -> bool {
+        use sandbox::Error::{Failed, OutReplaced, Strays};
+        matches!(self, Self::Sandbox(Failed { .. } | Strays { .. } | OutReplaced(_)))
+            || matches!(
+                self,
+                Self::Undeclared { .. } | Self::Runpath { .. } | Self::Conflict { .. } | Self::NotADirectory(_)
+            )
+    }
+
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self, Self::Sandbox(sandbox::Error::OutOfMemory { .. }))
     }

@@ -3,7 +3,7 @@
 pub mod command_cache;
 mod error;
 mod job;
-mod linkage;
+pub mod linkage;
 mod need;
 pub mod prefix;
 mod read_only;

@@ -13,7 +13,8 @@ pub fn object(store: &Store, objects: &[Hash], watch: &Watch) -> Result<Object> 
     }
     let name = format!("{}-prefix", closure.last().map_or("empty", |object| &object.name));
     closure.sort_unstable_by_key(|object| object.hash);
-    let key = Hash::tagged("drv prefix 1", &closure.iter().map(|object| object.hash).collect::<Vec<_>>());
+    let hashes: Vec<_> = closure.iter().map(|object| object.hash).collect();
+    let key = Hash::tagged("drv prefix 1", &hashes);
     for record in store.records(&key)?.into_iter().filter(|record| record.built_here) {
         if let Some(object) = store.object(&record.object)? {
             return Ok(object);
@@ -25,7 +26,7 @@ pub fn object(store: &Store, objects: &[Hash], watch: &Watch) -> Result<Object> 
         tree
     })?;
     let object = store.commit(staging.finish(tree.into())?, &name, &[])?;
-    store.add_record(Record::built(key, object.hash, &name))?;
+    store.add_record_with_inputs(Record::built(key, object.hash, &name), &hashes)?;
     Ok(object)
 }
 

@@ -37,7 +37,7 @@ pub fn check_or_keep(store: &Store, job: &Job, build: &Build, output: &Hash, wat
     if verdict.is_err() {
         let key = run_key(store, job, build)?;
         store.forget(&store.records(&key)?)?;
-        store.add_record(Record::built(key, output.hash, &record_name(job.name)))?;
+        store.add_record_with_inputs(Record::built(key, output.hash, &record_name(job.name)), &job.hashes(|_| true))?;
         if_present(fs::copy(store.log_path(&job.key), store.log_path(&key)))?;
     }
     verdict
@@ -70,7 +70,8 @@ pub fn check_again(store: &Store, job: &Job, build: &Build, watch: &Watch) -> Re
     Ok(Some(output.into()))
 }
 
-fn check(store: &Store, job: &Job, build: &Build, output: &Object, watch: &Watch) -> Result<()> {
+/// Checks an output, and keeps nothing if the check fails.
+pub fn check(store: &Store, job: &Job, build: &Build, output: &Object, watch: &Watch) -> Result<()> {
     if let Some(warning) = linkage::check(store, job, build, output)? {
         watch.warn(warning);
     }

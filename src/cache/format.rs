@@ -1,6 +1,6 @@
 //! The paths and contents of a cache's files. Decoding makes every check that needs only that one file.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -48,6 +48,14 @@ pub fn object_key(short: &Short) -> String {
 
 pub fn record_key(key: &Hash, signer: &PublicKey) -> String {
     format!("{RECORDS}{key}/{}", signer.id())
+}
+
+/// Counts the records among these paths, without the builders' claims that go with them.
+pub fn count_records<'a>(paths: impl Iterator<Item = &'a str>) -> usize {
+    let records: Vec<_> = paths.filter_map(|path| path.strip_prefix(RECORDS)?.split_once('/')).collect();
+    let keys = records.iter().filter_map(|(key, _)| key.parse().ok());
+    let claim_keys: HashSet<_> = keys.map(|key| Record::claim_key(&key).to_string()).collect();
+    records.iter().filter(|(key, _)| !claim_keys.contains(*key)).count()
 }
 
 /// Converts a time to milliseconds since 1970.

@@ -71,6 +71,10 @@ impl PublicKey {
         HEXLOWER.encode(&self.bytes)
     }
 
+    pub fn is_signer_of(&self, signature: &Signature) -> bool {
+        signature.signer.parse().is_ok_and(|signer: Self| signer == *self)
+    }
+
     pub(super) fn has_signed(&self, record: &Record, signature: &[u8]) -> bool {
         UnparsedPublicKey::new(&ED25519, self.bytes).verify(&record.signed_bytes(), signature).is_ok()
     }

@@ -13,7 +13,8 @@ use super::outage::Outage;
 use super::parallel::{REQUESTS, each};
 use super::{Error, PublicKey, Result, Trust, local_chunks};
 use crate::http::{self, Client};
-use crate::store::Record;
+use crate::store::{Record, Store};
+use crate::text::counted;
 use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
@@ -26,6 +27,8 @@ const MAX_UNTRUSTED_SIGNERS: usize = 8;
 pub struct Caches {
     pub(super) caches: Vec<Cache>,
     trust: Trust,
+    watch: Watch,
+    has_explained_too_few_builders: AtomicBool,
     pub(super) local_chunks: local_chunks::Index,
     /// This lock is held during a large pull. One such pull saturates the link and the cores, so more would only
     /// use more memory.
@@ -172,7 +175,7 @@ impl Cache {
 
 impl Caches {
     /// Opens the caches at `urls`. When `offline`, only the caches in directories are used.
-    pub fn new(urls: &[String], trusted: &[PublicKey], offline: bool, watch: &Watch) -> Result<Self> {
+    pub fn new(urls: &[String], trust: Trust, offline: bool, watch: &Watch) -> Result<Self> {
         let client = Client::new();
         let mut caches = Vec::new();
         let mut seen = HashSet::new();
@@ -194,7 +197,9 @@ impl Caches {
         }
         Ok(Self {
             caches,
-            trust: Trust::new(trusted),
+            trust,
+            watch: watch.clone(),
+            has_explained_too_few_builders: AtomicBool::new(false),
             local_chunks: local_chunks::Index::default(),
             large: Mutex::default(),
         })
@@ -235,9 +240,62 @@ impl Caches {
         each(self.caches.len(), &self.caches, |cache| Ok(question(cache))).unwrap_or_default()
     }
 
-    /// Returns the records of a key that trusted keys have signed, in the order of the caches and then of the keys.
-    pub fn records(&self, key: &Hash) -> Vec<Record> {
-        let signed = |cache: &Cache| each(REQUESTS, self.trust().keys(), |signer| Ok(cache.record(key, signer)));
+    /// Returns the records of a key that count, in the order of the caches and then of the trusted keys.
+    pub fn records(&self, store: &Store, key: &Hash) -> Vec<Record> {
+        let signed = self.signed_by(self.trust.keys(), key);
+        if self.trust.required() > 1 && !signed.is_empty() {
+            for claims in self.signed_by(self.trust.keys(), &Record::claim_key(key)) {
+                if let Err(cause) = store.add_record(Record { name: String::new(), ..claims }) {
+                    self.watch.warn(format!("a builder's signature could not be kept, and does not count: {cause}"));
+                }
+            }
+        }
+        let (accepted, refused): (Vec<_>, Vec<_>) =
+            signed.into_iter().partition(|record| self.trust.accepts(store, record));
+        if accepted.is_empty() && refused.is_empty() {
+            self.ask(|cache| cache.explain_miss(key, self.trust.keys()));
+        } else if accepted.is_empty() {
+            self.explain_too_few_builders(store, &refused);
+        }
+        accepted
+    }
+
+    /// Warns, once, of records that trusted keys have signed and that do not count.
+    fn explain_too_few_builders(&self, store: &Store, records: &[Record]) {
+        if self.has_explained_too_few_builders.swap(true, Relaxed) {
+            return;
+        }
+        let builders = records.iter().map(|record| self.trust.builders(store, &record.key, &record.object));
+        let required = self.trust.required();
+        let hint = match self.trust.keys().len() {
+            keys if keys < required => {
+                format!("you trust only {}; add another with `--trust`", counted(keys, "different key"))
+            }
+            _ if records.len() > 1 => {
+                "its signers disagree; `drv cache compare URL NAME` shows the files that differ".into()
+            }
+            _ => "another builder adds its signature with `drv realise NAME --check --push URL`".into(),
+        };
+        self.watch.warn(format!(
+            "a cache has `{}`, but only {} of the {required} required builders signed the same result\n  hint: {hint}",
+            records[0].name,
+            builders.max().unwrap_or(0),
+        ));
+    }
+
+    /// Returns the trusted keys, and then every other key that a cache lists as a signer. Fails if a cache lists none.
+    pub fn all_signers(&self) -> Result<Vec<PublicKey>> {
+        let mut signers = self.trust.keys().to_vec();
+        for cache in &self.caches {
+            let listed = cache.backend.signers(&self.watch)?;
+            signers.extend(listed.ok_or_else(|| Error::NoCache(cache.url.clone()))?);
+        }
+        Ok(Trust::new(signers, None).keys().into())
+    }
+
+    /// Returns a record for each object that one of `signers` has signed for `key`, whether it counts or not.
+    pub fn signed_by(&self, signers: &[PublicKey], key: &Hash) -> Vec<Record> {
+        let signed = |cache: &Cache| each(REQUESTS, signers, |signer| Ok(cache.record(key, signer)));
         let found = self.ask(|cache| signed(cache).unwrap_or_default());
         let mut records = Vec::<Record>::new();
         for record in found.into_iter().flatten().flatten() {
@@ -246,10 +304,6 @@ impl Caches {
                 Some(known) => known.signatures.extend(record.signatures),
                 None => records.push(record),
             }
-        }
-        records.retain(|record| self.trust.accepts(record));
-        if records.is_empty() {
-            self.ask(|cache| cache.explain_miss(key, self.trust().keys()));
         }
         records
     }

@@ -20,6 +20,7 @@ mod push;
 pub mod serve;
 mod trust;
 pub mod upkeep;
+mod withdraw;
 
 pub use backend::full_url;
 pub use error::{Error, Result};
@@ -27,3 +28,4 @@ pub use key::{PublicKey, SecretKey};
 pub use lookup::Caches;
 pub use push::{Pushed, Pusher};
 pub use trust::Trust;
+pub use withdraw::Withdrawal;

@@ -79,7 +79,7 @@ impl Pusher {
         Ok(Self { cache, key: None, known: Mutex::new(Known { gc_lock, ..Known::default() }) })
     }
 
-    /// Pushes the objects with their closures, and then the records. Only those that were built here are signed.
+    /// Pushes the objects with their closures, and then the records. Only those that were made here are signed.
     pub fn push(&self, store: &Store, objects: &[Hash], records: &[Record], watch: &Watch) -> Result<Pushed> {
         let closure = store.require_closure(objects)?;
         let mut known = self.known.lock();
@@ -235,9 +235,14 @@ impl Push<'_> {
     }
 
     fn records(&mut self, records: &[Record], key: &SecretKey) -> Result<Pushed> {
-        let Self { cache, watch, .. } = *self;
-        let mut places = HashMap::new();
+        let Self { cache, store, watch, .. } = *self;
+        let mut claims = Vec::new();
         for record in records {
+            claims.extend(store.claims(&record.key, &record.object)?);
+            claims.extend(store.has_built(record).then(|| record.claim()));
+        }
+        let mut places = HashMap::new();
+        for record in records.iter().chain(&claims) {
             for signature in record.signatures.iter().cloned().chain(record.built_here.then(|| key.sign(record))) {
                 let signer: PublicKey = signature.signer.parse()?;
                 places.insert(format::record_key(&record.key, &signer), (record, signer, signature));
@@ -254,7 +259,7 @@ impl Push<'_> {
             // A signer may replace its own record. Another signer's record may be older than the one in the cache.
             if !is_new || there.is_none() || signer == key.public() {
                 cache.write(place, format::seal_record(record, signature)?, watch)?;
-                return Ok(is_new);
+                return Ok(is_new && !record.is_claim());
             }
             Ok(false)
         })?;

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use super::{Error, Result};
 use crate::explain::render::files::Files;
-use crate::realise::{Mismatch, Realised, Session};
+use crate::realise::{Checked, Mismatch, Session};
 use crate::store::Contents;
 use crate::text::counted;
 
 const MAX_FILES: usize = 50;
 
-pub fn run(session: &Session, realised: &Realised, vary: bool) -> Result<()> {
-    let checked = session.check(&realised.graph, &realised.steps(), vary)?;
+/// Prints the outcome of a check, and fails if a build gave other bytes.
+pub fn report(session: &Session, checked: &Checked) -> Result<()> {
     for mismatch in &checked.mismatches {
-        report(session, mismatch)?;
+        report_mismatch(session, mismatch)?;
     }
     if !checked.mismatches.is_empty() {
         return Err(Error::exit(1));
@@ -22,7 +22,7 @@ pub fn run(session: &Session, realised: &Realised, vary: bool) -> Result<()> {
     Ok(())
 }
 
-fn report(session: &Session, Mismatch { name, first, second }: &Mismatch) -> Result<()> {
+fn report_mismatch(session: &Session, Mismatch { name, first, second }: &Mismatch) -> Result<()> {
     let old = session.store.listing(&first.hash)?;
     let new = session.store.listing(&second.hash)?;
     let files = Files::new(

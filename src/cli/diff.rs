@@ -8,8 +8,7 @@ use crate::builder::prefix;
 use crate::explain::RecipeDiff;
 use crate::explain::render::files::Files;
 use crate::realise::run::Past;
-use crate::realise::{Session, StorePath, Target, is_path};
-use crate::recipe::DIRECTORY;
+use crate::realise::{Session, StorePath, Target, is_path, recipes_at};
 use crate::tree::Hash;
 
 const DEFAULT_LIMIT: usize = 50;
@@ -70,15 +69,6 @@ pub fn run(mut args: Args, cx: &Context) -> Result<()> {
         }
     };
     if differ && args.exit_code { Err(Error::exit(1)) } else { Ok(()) }
-}
-
-/// Returns the recipes that `text` leads to. A stored tree is compared as files, even if it holds recipes.
-fn recipes_at(text: &str) -> Option<PathBuf> {
-    let path = Some(Path::new(text)).filter(|_| StorePath::parse(text).is_none())?;
-    let ends = |path: &Path, wanted: &str| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case(wanted));
-    let holds_recipes = path.read_dir().into_iter().flatten().flatten().any(|entry| ends(&entry.path(), "toml"));
-    let is_one = path.is_file() && (ends(path, "toml") || ends(path, "json"));
-    Some(path.join(DIRECTORY)).filter(|dir| dir.is_dir()).or((holds_recipes || is_one).then(|| path.into()))
 }
 
 /// Refuses a path that leads to no object.

@@ -9,7 +9,7 @@ use console::style;
 use super::hints;
 use super::output::{Closed, printable};
 use crate::{
-    archive, builder, cache, executor, export, fetch, http, limit, realise, recipe, sandbox, store, tree, watch,
+    archive, bisect, builder, cache, executor, export, fetch, http, limit, realise, recipe, sandbox, store, tree, watch,
 };
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -92,6 +92,15 @@ impl From<realise::Error> for Error {
             }
             Cache(cause) => cause.into(),
             NothingToCheck | NotABuild(_) => Self::usage(&error).with_hint(error.hint()),
+            _ => Self::new(&error).with_hint(error.hint()),
+        }
+    }
+}
+
+impl From<bisect::Error> for Error {
+    fn from(error: bisect::Error) -> Self {
+        match error {
+            bisect::Error::Realise(cause) => cause.into(),
             _ => Self::new(&error).with_hint(error.hint()),
         }
     }

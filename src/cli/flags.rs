@@ -1,6 +1,6 @@
 //! The flags that commands share, and the options that they come to once the settings are added.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 
 use super::{Context, Result};
@@ -33,7 +33,7 @@ fn assignment<T: for<'a> From<&'a str>>(text: &str) -> Result<(String, T), &'sta
 impl RecipeFlags {
     fn options(&self, cx: &Context) -> recipe::Options {
         let Self { file, set, overrides } = self.clone();
-        recipe::Options { file, set, overrides, state_dir: cx.settings.state_dir.clone() }
+        recipe::Options { file, set, overrides, state_dir: cx.settings.state_dir.clone(), ..Default::default() }
     }
 
     /// Returns the graph of `names`, for a command that only reads recipes and so needs no session.
@@ -50,13 +50,14 @@ impl RecipeFlags {
             recipes: self.options(cx),
             fetch: settings.fetch_options(),
             caches: settings.caches.clone(),
-            trusted: trust.iter().chain(&settings.trust).map(|key| key.parse()).collect::<Result<_, _>>()?,
+            trust: settings.trust_with(trust, None)?,
             slurm: None,
             jobs: settings.jobs(),
             memory: settings.memory(),
             locked: false,
             keep_going: false,
             keep_failed: false,
+            no_build: false,
             command_cache: settings.command_cache(),
             command_cache_size: settings.command_cache_size(),
         })
@@ -113,6 +114,14 @@ pub struct RealiseFlags {
     #[arg(long, value_name = "KEY")]
     pub trust: Vec<String>,
 
+    /// Believe a cache only where so many trusted keys signed the same result. Above 1, each must have built it
+    #[arg(long, value_name = "N")]
+    pub require_signatures: Option<NonZeroUsize>,
+
+    /// Fail, and name what would be built, rather than run a build
+    #[arg(long)]
+    pub no_build: bool,
+
     /// Where builds run; `slurm` goes by `[slurm]` in the settings
     #[arg(long, value_enum, value_name = "WHERE", default_value_t)]
     pub executor: Executor,
@@ -130,11 +139,17 @@ pub enum Executor {
 
 impl RealiseFlags {
     pub fn session<'a>(&self, cx: &'a Context) -> Result<Session<'a>> {
+        cx.session(self.options(cx)?)
+    }
+
+    pub fn options(&self, cx: &Context) -> Result<realise::Options> {
         let mut options = self.recipes.session_options(&self.trust, cx)?;
         options.fetch.offline |= self.offline;
         options.fetch.mirrors.splice(..0, self.mirrors.iter().cloned());
         options.caches.splice(..0, self.caches.iter().cloned());
-        cx.session(realise::Options {
+        Ok(realise::Options {
+            trust: cx.settings.trust_with(&self.trust, self.require_signatures)?,
+            no_build: self.no_build,
             slurm: (self.executor == Executor::Slurm).then(|| cx.settings.slurm.clone()),
             jobs: self.jobs.map_or(options.jobs, |jobs| jobs.get().into()),
             memory: self.memory.unwrap_or(options.memory),

@@ -3,6 +3,7 @@
 #[macro_use]
 mod output;
 
+mod bisect;
 mod cache;
 mod check;
 mod completions;
@@ -37,8 +38,10 @@ mod settings;
 mod shell;
 mod show;
 mod test;
+mod update;
 mod verify;
 mod why;
+mod withdraw;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -78,6 +81,7 @@ enum Command {
     Log(log::Args),
     Why(why::Args),
     Diff(diff::Args),
+    Bisect(bisect::Args),
     Report(report::Args),
 
     Gc(gc::Args),
@@ -94,6 +98,7 @@ enum Command {
 
     Init(init::Args),
     Lock(lock::Args),
+    Update(update::Args),
     Hash(hash::Args),
     Import(import::Args),
     Doctor(doctor::Args),
@@ -126,6 +131,7 @@ impl Command {
             Self::Log(args) => log::run(args, cx),
             Self::Why(args) => why::run(args, cx),
             Self::Diff(args) => diff::run(args, cx),
+            Self::Bisect(args) => bisect::run(args, cx),
             Self::Report(args) => report::run(args, cx),
             Self::Gc(args) => gc::run(args, cx),
             Self::Roots(args) => roots::run(args, cx),
@@ -139,6 +145,7 @@ impl Command {
             Self::Key(args) => key::run(args, cx),
             Self::Init(args) => init::run(args, cx),
             Self::Lock(args) => lock::run(args, cx),
+            Self::Update(args) => update::run(args, cx),
             Self::Hash(args) => hash::run(args, cx),
             Self::Import(args) => import::run(args, cx),
             Self::Doctor(args) => doctor::run(args, cx),

@@ -37,8 +37,8 @@ pub struct Args {
     #[arg(long, requires = "dry_run")]
     all: bool,
 
-    /// Build again and compare; a merge stands for all the builds in it
-    #[arg(long)]
+    /// Build again and compare; a merge stands for all the builds in it. With --push, sign what came out the same
+    #[arg(long, conflicts_with = "no_build")]
     check: bool,
 
     /// Give the second build another job count, and another order in directories
@@ -87,7 +87,12 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         push::report(url, pushed);
     }
     if args.check {
-        check::run(&session, &realised, args.vary)?;
+        let checked = session.check(&realised.graph, &realised.steps(), args.vary)?;
+        let verdict = check::report(&session, &checked);
+        if let Some((pusher, url)) = session.pusher.as_ref().zip(args.push.as_ref()) {
+            push::report(url, session.push(pusher, &[], &checked.records)?);
+        }
+        verdict?;
     }
     gc::keep_within_limit(cx)
 }

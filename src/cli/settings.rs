@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::ErrorKind;
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::{Error, Result};
 use crate::builder::command_cache::CommandCache;
+use crate::cache::Trust;
 use crate::executor::slurm;
 use crate::http::redact;
 use crate::limit::{self, deserialize_duration, parse_duration, parse_size};
@@ -37,6 +38,7 @@ pub struct Settings {
     pub mirrors: Vec<String>,
     pub caches: Vec<String>,
     pub trust: Vec<String>,
+    require_signatures: Option<NonZeroUsize>,
     pub key: Option<PathBuf>,
     #[serde(deserialize_with = "duration")]
     pub stall_timeout: Option<Duration>,
@@ -128,6 +130,12 @@ impl Settings {
         self.command_cache_size.unwrap_or(CommandCache::DEFAULT_MAX_SIZE)
     }
 
+    /// Returns the policy of trust, with the keys and the number that flags give.
+    pub fn trust_with(&self, keys: &[String], required: Option<NonZeroUsize>) -> Result<Trust> {
+        let keys = keys.iter().chain(&self.trust).map(|key| key.parse()).collect::<Result<Vec<_>, _>>()?;
+        Ok(Trust::new(keys, required.or(self.require_signatures)))
+    }
+
     pub fn fetch_options(&self) -> fetch::Options {
         fetch::Options {
             offline: self.offline,
@@ -179,6 +187,7 @@ impl Settings {
         self.max_size = variable("DRV_MAX_SIZE", parse_size)?.or(self.max_size);
         self.command_cache = variable("DRV_COMMAND_CACHE", flag)?.or(self.command_cache);
         self.command_cache_size = variable("DRV_COMMAND_CACHE_SIZE", parse_size)?.or(self.command_cache_size);
+        self.require_signatures = variable("DRV_REQUIRE_SIGNATURES", str::parse)?.or(self.require_signatures);
         self.offline = variable("DRV_OFFLINE", flag)?.unwrap_or(self.offline);
         self.stall_timeout = variable("DRV_STALL_TIMEOUT", parse_duration)?.or(self.stall_timeout);
         self.retry_timeout = variable("DRV_RETRY_TIMEOUT", parse_duration)?.or(self.retry_timeout);

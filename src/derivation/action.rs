@@ -81,7 +81,9 @@ impl Action {
             Self::Unpack(_) => 1,
             Self::Select(_) => 1,
             Self::Files(_) => 1,
-            Self::Patches(_) => 2,
+            // Version 1 read the series of a Debian package as quilt does, and not as dpkg-source does.
+            Self::Patches(files) if files.iter().any(|file| file.path.as_bytes() == b"patches/series") => 2,
+            Self::Patches(_) => 1,
             // Version 1 lost edits in mailboxes, misplaced hunks with no context, and ignored unknown parts.
             Self::Patch => 2,
             Self::Toolchain => 2,
@@ -101,6 +103,11 @@ impl Action {
             Self::Image(image) => Some(image.digest.hex()),
             _ => None,
         }
+    }
+
+    /// Returns whether this is a `[build]`, and not a test.
+    pub fn is_build(&self) -> bool {
+        matches!(self, Self::Build(build) if build.purpose == Purpose::Build)
     }
 
     pub fn is_test(&self) -> bool {
@@ -292,4 +299,6 @@ pub enum Jobserver {
 pub struct Merge {
     pub include: BTreeSet<String>,
     pub exclude: BTreeSet<String>,
+    /// With these globs, only the files that match, the libraries that those load, and `include` are kept.
+    pub needed_by: BTreeSet<String>,
 }

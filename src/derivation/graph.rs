@@ -45,9 +45,14 @@ impl Graph {
         *internal || (name.contains('/') && about.description.is_none() && !is_product)
     }
 
-    #[cfg(test)]
     pub fn find(&self, name: &str) -> Option<Step> {
         self.steps().find(|&step| self[step].name == name)
+    }
+
+    /// Returns the step at `index`, which must be in the graph.
+    pub fn step(&self, index: usize) -> Step {
+        assert!(index < self.derivations.len());
+        Step(index as u32)
     }
 
     /// Returns every step, inputs first.

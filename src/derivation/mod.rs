@@ -3,6 +3,7 @@
 mod action;
 mod graph;
 mod pin;
+mod restore;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -63,6 +64,8 @@ pub struct About {
     pub license: Option<String>,
     pub version: Option<String>,
     pub homepage: Option<String>,
+    /// The source is an archive of this commit.
+    pub commit: Option<Git>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,6 +113,32 @@ impl Role {
     /// Returns whether this input is a whole part of the step's closure, which an export can package on its own.
     pub fn is_component(&self) -> bool {
         matches!(self, Self::Runtime | Self::From | Self::Prefer(_))
+    }
+}
+
+impl Role {
+    /// Reads a role as it is shown.
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(match text.split_once('.') {
+            Some(("inputs", key)) => Self::Input(key.into()),
+            Some(("patch", position)) => Self::Patch(position.parse().ok()?),
+            Some(("file", position)) => Self::File(position.parse().ok()?),
+            Some(("package", position)) => Self::Package(position.parse().ok()?),
+            Some(("prefer", rank)) => Self::Prefer(rank.parse().ok()?),
+            _ => {
+                let plain = [
+                    Self::Archive,
+                    Self::Base,
+                    Self::Patches,
+                    Self::Toolchain,
+                    Self::Dep,
+                    Self::Runtime,
+                    Self::From,
+                    Self::Tested,
+                ];
+                plain.into_iter().find(|role| role.to_string() == text)?
+            }
+        })
     }
 }
 

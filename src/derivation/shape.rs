@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Build, DebianSource, Derivation, Format, Purpose, Step, Submodules, Unpack};
+use super::{Action, Build, DebianSource, Derivation, Format, Merge, Purpose, Step, Submodules, Unpack};
 use crate::tree::Hash;
 
 pub const SYSTEM: &str = if cfg!(target_arch = "aarch64") { "aarch64-linux" } else { "x86_64-linux" };
@@ -151,9 +151,10 @@ fn attributes(action: &Action) -> Option<BTreeMap<String, Value>> {
                 all.text("allow_absolute_runpaths", true);
             }
         }
-        Action::Merge(merge) => {
-            all.list("include", &merge.include);
-            all.list("exclude", &merge.exclude);
+        Action::Merge(Merge { include, exclude, needed_by }) => {
+            all.list("include", include);
+            all.list("exclude", exclude);
+            all.list("needed_by", needed_by);
         }
         Action::Unlocked { .. } => return None,
     }

@@ -17,7 +17,7 @@ unpack e8106g98m3ig79pead74trbtanjepc0q ekoovn5701h6ht2rnruqigcqa8frpjac
 unpack rbkha6o6tnhaqgfs1eqs05o4u5qfnauq l5qq8ilomtfdamhc8efqd38ok8b16kjs
 select ha1j474ka3uo19l5l638ud7ipbalh3gn 5lg15rj6jdaapqmu3d91dto3t3tg1f09
 files bjtqogc8svvo11pabggin31jra6ge2vh fqs51fcmoj156c8do6dctrcbscokq4hs
-patches qa8in4pi7dvrub72fshsh9scdhghq3rd epgqo079eqfcbs31mmqe1i7mnbb53fjq
+patches qa8in4pi7dvrub72fshsh9scdhghq3rd q3o4jjbtu05sl17tfv6si1d430jp29pm
 patch 7eedh4ct76378pokaaf3rkcnnv1imq9l j9ik3ill4cldo2j9limgmt363p8dieh1
 toolchain lfah56m4dot8ho6c5a32uourvt47u3ro 5r67noi5umi71fr6p1l7eu7kgcb66mg8
 build ve8dgrt4uq0kjuttqvfdj31p7ls961cr c70updh35ejtl3it4srqnsnri026avc6
@@ -47,7 +47,7 @@ fn samples(label: &str) -> Vec<(Action, Vec<Role>)> {
     };
     let tree_hash = sha256.parse().unwrap();
     let unpack = Unpack { strip: 1, ..Unpack::default() };
-    let merge = Merge { include: ["lib/**".into()].into(), exclude: ["*.a".into()].into() };
+    let merge = Merge { include: ["lib/**".into()].into(), exclude: ["*.a".into()].into(), ..Merge::default() };
     vec![
         (Action::Fetch { pin, download: download() }, vec![]),
         (Action::Fetch { pin: both, download: download() }, vec![]),
@@ -94,6 +94,19 @@ fn the_version_of_a_kind_changes_its_record_keys_but_not_its_ids() {
         let raised = Shape { version: version + 1, ..shape.clone() };
         assert_eq!(raised.id(), shape.id(), "{}", shape.kind);
         assert_ne!(raised.key(), shape.key(), "{}", shape.kind);
+    }
+}
+
+#[test]
+fn an_action_can_be_made_again_from_its_shape() {
+    let shape = |action| Derivation::new("sample", action, Vec::new()).shape(|_| None).unwrap();
+    let test = |purpose| Action::Build(Build { purpose, ..Build::default() }.into());
+    let components = DebianSource::Components { names: vec!["doc".into()], in_top_dir: true };
+    let debian = [components, DebianSource::Packaging, DebianSource::DiffSeries].map(Action::DebianSource);
+    let actions = samples("label").into_iter().map(|(action, _)| action);
+    for action in actions.chain(debian).chain([test(Purpose::Test), test(Purpose::GpuTest)]) {
+        let original = shape(action);
+        assert_eq!(original.action(None).map(shape), (original.kind != "path").then_some(original));
     }
 }
 

@@ -63,6 +63,15 @@ impl Error {
         }
     }
 
+    /// Returns whether the build's script or its output is at fault. A node says no more than that its build failed.
+    pub fn is_fault_of_build(&self) -> bool {
+        match self {
+            Self::Build(cause) => cause.is_fault_of_build(),
+            Self::OnNode { .. } => true,
+            _ => false,
+        }
+    }
+
     /// Returns whether a build on this machine ran out of memory.
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self, Self::Build(cause) if cause.is_out_of_memory())

@@ -1,16 +1,15 @@
 //! The root causes of a change of id: two outlines are walked side by side, down the inputs whose ids differ.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use serde::Serialize;
 
-use super::inputs::{self, Group, Use};
+use super::inputs::{self, Group, InputKey, Use};
 use super::{Side, lines};
 use crate::derivation::Value;
 use crate::realise::run::Vertex;
 use crate::store::{Result, Store};
-use crate::tree::{self, Node};
+use crate::tree::{self, Node, TreePath};
 
 /// These attributes pin a download. The best known come first.
 const PINS: [&str; 5] = ["sha256", "sha512", "rev", "digest", "tree_hash"];
@@ -55,20 +54,51 @@ impl Change {
 }
 
 /// A cause is one change, with the vertices of the new outline that have it. A parameter or a template reaches many.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cause {
     pub change: Change,
     pub vertices: Vec<usize>,
+    pub sites: Vec<Site>,
+}
+
+/// A vertex of the old outline, and the vertex of the new one that stands for it.
+pub type Pair = [usize; 2];
+
+/// A site is the part of a pair of steps that a change lies in. A mixture takes each site from one side or the other.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub pair: Pair,
+    pub part: Part,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    /// The action is taken as a whole, with the inputs that it lists by position.
+    Action,
+    /// This attribute of a build.
+    Attribute(String),
+    File(TreePath),
+    Input(InputKey),
+    /// The order of the inputs in this group.
+    Order(String),
+    /// The change is in drv and not in the recipes, so there is nothing to take.
+    Nothing,
 }
 
 /// Returns what differs between the old and the new vertex of each pair, and in all that they need.
 pub fn causes(store: &Store, sides: [Side; 2], pairs: &[[usize; 2]]) -> Result<Vec<Cause>> {
+    Ok(causes_and_pairs(store, sides, pairs)?.0)
+}
+
+/// Also returns every pair of vertices that was compared.
+pub fn causes_and_pairs(store: &Store, sides: [Side; 2], pairs: &[Pair]) -> Result<(Vec<Cause>, BTreeSet<Pair>)> {
     let mut walk = Walk {
         store,
         sides,
         patches: inputs::patches(sides[1].outline()),
         pending: VecDeque::new(),
-        seen: HashSet::new(),
+        seen: BTreeSet::new(),
+        current: [0, 0],
         found: Vec::new(),
         read: 0,
     };
@@ -76,22 +106,24 @@ pub fn causes(store: &Store, sides: [Side; 2], pairs: &[[usize; 2]]) -> Result<V
         walk.enter(pair);
     }
     while let Some(pair) = walk.pending.pop_front() {
+        walk.current = pair;
         walk.compare(pair)?;
     }
     let mut causes = Vec::<Cause>::new();
     let mut places = HashMap::<_, usize>::new();
-    for (change, vertex) in walk.found {
-        match places.entry(change) {
-            Entry::Occupied(place) if causes[*place.get()].vertices.contains(&vertex) => {}
-            Entry::Occupied(place) => causes[*place.get()].vertices.push(vertex),
-            Entry::Vacant(place) => {
-                causes.push(Cause { change: place.key().clone(), vertices: vec![vertex] });
-                place.insert(causes.len() - 1);
-            }
+    let mut listed = HashSet::new();
+    for (change, vertex, site) in walk.found {
+        let place = *places.entry(change).or_insert_with_key(|change| {
+            causes.push(Cause { change: change.clone(), vertices: Vec::new(), sites: Vec::new() });
+            causes.len() - 1
+        });
+        causes[place].sites.push(site);
+        if listed.insert((place, vertex)) {
+            causes[place].vertices.push(vertex);
         }
     }
     causes.sort_by_key(|cause| cause.change.kind);
-    Ok(causes)
+    Ok((causes, walk.seen))
 }
 
 struct Walk<'a> {
@@ -99,8 +131,10 @@ struct Walk<'a> {
     sides: [Side<'a>; 2],
     patches: HashMap<usize, &'a str>,
     pending: VecDeque<[usize; 2]>,
-    seen: HashSet<[usize; 2]>,
-    found: Vec<(Change, usize)>,
+    seen: BTreeSet<Pair>,
+    /// This pair is being compared.
+    current: Pair,
+    found: Vec<(Change, usize, Site)>,
     read: usize,
 }
 
@@ -126,25 +160,23 @@ impl<'a> Walk<'a> {
         let results = [0, 1].map(|side| &self.sides[side].run.results[pair[side]]);
         if self.same_id(pair) && results[0].key == results[1].key {
             let objects = results.map(|result| result.object.map(|object| object.short()));
-            self.found.push((Change::new(Kind::Result, &self.vertices(pair)[1].name, objects), pair[1]));
+            self.add(pair[1], Part::Nothing, Change::new(Kind::Result, &self.vertices(pair)[1].name, objects));
             return Ok(());
         }
-        let [old, new] = self.vertices(pair);
-        let view = if old.kind == new.kind { inputs::of } else { inputs::of_source };
-        let [(old, old_uses), (new, new_uses)] = [0, 1].map(|side| view(self.sides[side].outline(), pair[side]));
+        let [(old, old_uses), (new, new_uses)] = inputs::of_pair(self.sides.map(Side::outline), pair);
         let own = [old, new];
         let vertices = self.vertices([old, new]);
         if vertices.iter().any(|vertex| vertex.shape.is_none()) {
             // Two steps that both lack their lock entry cannot be compared, so no change is noted for them.
             let states = vertices.map(|vertex| Some(if vertex.shape.is_some() { "locked" } else { "not locked" }));
-            self.note(new, Change::new(Kind::Lock, &vertices[1].name, states));
+            self.note(new, Part::Action, Change::new(Kind::Lock, &vertices[1].name, states));
             return Ok(());
         }
         if vertices.iter().all(|vertex| vertex.kind == "path") {
             self.files(own)?;
         } else if vertices[0].kind != vertices[1].kind {
             let from = vertices.map(|vertex| Some(described(vertex)));
-            self.note(new, Change::new(Kind::Input, &self.vertices(pair)[1].name, from));
+            self.note(new, Part::Action, Change::new(Kind::Input, &self.vertices(pair)[1].name, from));
             // Steps of different kinds have no attributes or inputs in common, except for their patches.
             let patches = |uses: Vec<Use<'a>>| uses.into_iter().filter(|used| used.group == Group::Patch).collect();
             self.inputs([patches(old_uses), patches(new_uses)], pair[1]);
@@ -157,17 +189,25 @@ impl<'a> Walk<'a> {
     }
 
     /// Notes a change, unless its old and new values are equal.
-    fn note(&mut self, vertex: usize, change: Change) {
+    fn note(&mut self, vertex: usize, part: Part, change: Change) {
         if change.old != change.new {
-            self.found.push((change, vertex));
+            self.add(vertex, part, change);
         }
+    }
+
+    fn add(&mut self, vertex: usize, part: Part, change: Change) {
+        self.found.push((change, vertex, Site { pair: self.current, part }));
     }
 
     fn attributes(&mut self, pair: [usize; 2]) {
         let vertices = self.vertices(pair);
         let [Some(old), Some(new)] = vertices.map(|vertex| vertex.shape.as_ref()) else { return };
         let versions = [old, new].map(|shape| Some(shape.version.to_string()));
-        self.note(pair[1], Change::new(Kind::Attribute, format!("drv's version of {}", new.kind), versions));
+        self.note(
+            pair[1],
+            Part::Nothing,
+            Change::new(Kind::Attribute, format!("drv's version of {}", new.kind), versions),
+        );
 
         if let Some(key) = PINS.into_iter().find(|key| vertices[0].text(key) != vertices[1].text(key)) {
             let moved = vertices[0].release != vertices[1].release;
@@ -177,7 +217,7 @@ impl<'a> Walk<'a> {
             });
             let (kind, what) =
                 self.patches.get(&pair[1]).map_or((Kind::Pin, &*vertices[1].name), |&name| (Kind::Patch, name));
-            self.note(pair[1], Change::new(kind, what, pins));
+            self.note(pair[1], Part::Action, Change::new(kind, what, pins));
         }
         // The names and paths of a set of patches are reported with its inputs.
         let is_reported = |key: &str| PINS.contains(&key) || new.kind == "patches";
@@ -186,7 +226,12 @@ impl<'a> Walk<'a> {
         for key in keys {
             let values = [old, new].map(|shape| shape.attributes.get(key));
             if values[0] != values[1] {
-                self.found.push((attribute(key, values), pair[1]));
+                let is_build = matches!(new.kind.as_str(), "build" | "test");
+                self.add(
+                    pair[1],
+                    if is_build { Part::Attribute(key.clone()) } else { Part::Action },
+                    attribute(key, values),
+                );
             }
         }
     }
@@ -199,9 +244,10 @@ impl<'a> Walk<'a> {
         let kind = self.patches.get(&pair[1]).map_or(Kind::File, |_| Kind::Patch);
         let Some((old, new)) = sides[0].tree(store, pair[0])?.zip(sides[1].tree(store, pair[1])?) else {
             let hashes = vertices.map(|vertex| vertex.text("tree_hash"));
-            self.note(pair[1], Change::new(kind, root.display().to_string(), hashes));
+            self.note(pair[1], Part::Action, Change::new(kind, root.display().to_string(), hashes));
             return Ok(());
         };
+        let are_directories = old.as_dir().and(new.as_dir()).is_some();
         for tree::Change { path, old, new } in tree::diff(&old, &new) {
             let what = path.under(&root).display().to_string();
             let mut change = Change::new(kind, what, [old, new].map(|node| node.map(super::describe)));
@@ -213,19 +259,13 @@ impl<'a> Walk<'a> {
                 let texts = sides[0].read(store, pair[0], &path, old).zip(sides[1].read(store, pair[1], &path, new));
                 change.lines = texts.and_then(|(old, new)| lines::hunks(&old, &new, 0));
             }
-            self.found.push((change, pair[1]));
+            self.add(pair[1], if are_directories { Part::File(path) } else { Part::Action }, change);
         }
         Ok(())
     }
 
     fn inputs(&mut self, uses: [Vec<Use<'a>>; 2], user: usize) {
-        let mut groups = BTreeMap::<_, [Vec<_>; 2]>::new();
-        for (side, uses) in uses.into_iter().enumerate() {
-            for used in uses {
-                groups.entry(used.group).or_default()[side].push(used);
-            }
-        }
-        for (group, [old, new]) in groups {
+        for (group, [old, new]) in inputs::grouped(uses) {
             let pairs = inputs::pair(&old, &new);
             for &pair in &pairs {
                 self.input(group, pair, user);
@@ -233,7 +273,7 @@ impl<'a> Walk<'a> {
             if let Some(orders) = inputs::reordered(&pairs).filter(|_| group.is_ordered()) {
                 let (kind, what) = group.kind_and_name();
                 let change = Change::new(kind, format!("order of {what}"), orders.map(|names| Some(names.join(", "))));
-                self.found.push((change, user));
+                self.add(user, group.order_part(), change);
             }
         }
     }
@@ -259,7 +299,7 @@ impl<'a> Walk<'a> {
             }
             _ => Change::new(kind, if kind == Kind::Toolchain { "" } else { role }, uses.map(|used| Some(used?.name))),
         };
-        self.note(user, change);
+        self.note(user, group.input_part(uses), change);
     }
 }
 

@@ -1,9 +1,10 @@
 //! A step's inputs as its recipe's author sees them, and which old one each new one stands for.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::Hash;
 
 use super::Kind;
+use super::causes::{Pair, Part};
 use crate::realise::run::{Outline, Vertex};
 
 /// A group holds the inputs that may take each other's place.
@@ -31,6 +32,21 @@ impl<'a> Group<'a> {
         !matches!(self, Self::Many("deps" | "runtime" | "from"))
     }
 
+    /// Returns the site of a change to one input. The action lists the paths of files by position, so they go with it.
+    pub fn input_part(self, uses: [Option<&Use>; 2]) -> Part {
+        match self {
+            Self::Many("file") => Part::Action,
+            _ => Part::Input((
+                self.kind_and_name().1.into(),
+                uses.map(|used| used.map(|used| (used.index, used.position))),
+            )),
+        }
+    }
+
+    pub fn order_part(self) -> Part {
+        if self == Self::Many("file") { Part::Action } else { Part::Order(self.kind_and_name().1.into()) }
+    }
+
     pub fn kind_and_name(self) -> (Kind, &'a str) {
         match self {
             Self::Patch => (Kind::Patch, "patches"),
@@ -40,6 +56,9 @@ impl<'a> Group<'a> {
         }
     }
 }
+
+/// An input of a pair of steps is known by its group's name, and by its vertex and position on each side.
+pub type InputKey = (String, [Option<(usize, usize)>; 2]);
 
 pub struct Use<'a> {
     pub group: Group<'a>,
@@ -58,14 +77,30 @@ pub fn patches(outline: &Outline) -> HashMap<usize, &str> {
     uses.filter(|used| matches!(used.path, "." | "series")).map(|used| (used.index, used.name)).collect()
 }
 
-/// Returns the vertex that holds a step's attributes, and the step's inputs.
-pub fn of(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
+/// Returns, for each step of a pair, the vertex that holds its attributes, and its inputs.
+pub fn of_pair(outlines: [&Outline; 2], pair: Pair) -> [(usize, Vec<Use<'_>>); 2] {
+    let [old, new] = [0, 1].map(|side| &outlines[side].vertices[pair[side]].kind);
+    let view = if old == new { of } else { of_source };
+    [0, 1].map(|side| view(outlines[side], pair[side]))
+}
+
+pub fn grouped(uses: [Vec<Use<'_>>; 2]) -> BTreeMap<Group<'_>, [Vec<Use<'_>>; 2]> {
+    let mut groups = BTreeMap::<_, [Vec<_>; 2]>::new();
+    for (side, uses) in uses.into_iter().enumerate() {
+        for used in uses {
+            groups.entry(used.group).or_default()[side].push(used);
+        }
+    }
+    groups
+}
+
+fn of(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
     (index, direct(outline, index).collect())
 }
 
 /// Works like [`of`], but takes the three steps of a patched source as one. A source without patches is one step, so
 /// adding the first patch is then reported as an added patch, and not as a change of kind.
-pub fn of_source(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
+fn of_source(outline: &Outline, index: usize) -> (usize, Vec<Use<'_>>) {
     let top = &outline.vertices[index];
     let parts = top.input("base").zip(top.input("patches"));
     let Some((base, set)) = parts.filter(|&(_, set)| outline.vertices[set].kind == "patches") else {

@@ -10,6 +10,7 @@ mod inspect;
 mod likely_cause;
 mod lines;
 mod local;
+mod mixture;
 mod recipes;
 pub mod render;
 #[cfg(test)]
@@ -20,4 +21,5 @@ pub use history::History;
 pub use inspect::{Detail, Inspection, Parts, describe, inspect};
 pub use likely_cause::LikelyCause;
 pub use local::Side;
+pub use mixture::{Difference, Mixture, replace_paths};
 pub use recipes::RecipeDiff;

@@ -42,16 +42,24 @@ fn graph(choices: &[u8]) -> Graph {
 fn there_is_a_cause_exactly_when_the_id_differs() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();
+    proptest!(|(graphs in two_graphs())| check_causes(&store, &graphs));
+}
+
+fn two_graphs() -> impl Strategy<Value = [Graph; 2]> {
     let edits = prop::collection::vec((0..60usize, any::<u8>()), 1..4);
-    proptest!(|(choices in prop::collection::vec(any::<u8>(), 60), edits in edits)| {
-            let mut edited = choices.clone();
-            for (at, choice) in edits {
-    edited[at] = choice;
+    (prop::collection::vec(any::<u8>(), 60), edits).prop_map(|(choices, edits)| {
+        let mut edited = choices.clone();
+        for (at, choice) in edits {
+            edited[at] = choice;
+        }
+        [graph(&choices), graph(&edited)]
+    })
+}
+
+fn check_causes(store: &Store, graphs: &[Graph; 2]) {
+    let runs = graphs.each_ref().map(Run::not_started);
+    for (index, (old, new)) in runs[0].outline.vertices.iter().zip(&runs[1].outline.vertices).enumerate() {
+        let found = causes(store, runs.each_ref().map(Side::past), &[[index, index]]).unwrap();
+        assert_eq!(found.is_empty(), old.id == new.id, "{old:#?}\n{new:#?}");
     }
-            let runs = [choices, edited].map(|choices| Run::not_started(&graph(&choices)));
-            for (index, (old, new)) in runs[0].outline.vertices.iter().zip(&runs[1].outline.vertices).enumerate() {
-                let found = causes(&store, runs.each_ref().map(Side::past), &[[index, index]]).unwrap();
-                prop_assert_eq!(found.is_empty(), old.id == new.id, "{:#?}\n{:#?}", old, new);
-            }
-        });
 }

@@ -11,11 +11,14 @@ mod mirror;
 mod place;
 mod program;
 mod receive;
+mod repin;
 mod retry;
 mod transfer;
 
 pub use debian::{PackageQuery, Resolved};
 pub use error::{Error, Result};
+pub use git::{Commit, WorkTree};
+pub use repin::NewPin;
 
 use std::collections::{BTreeMap, HashSet};
 use std::thread::ScopedJoinHandle;

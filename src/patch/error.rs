@@ -72,6 +72,10 @@ impl Error {
         Self { patch: patch.into(), fault }
     }
 
+    pub fn is_already_applied(&self) -> bool {
+        matches!(self.fault, Fault::AlreadyApplied(_))
+    }
+
     pub fn hint(&self) -> Option<String> {
         let hint = match self.fault {
             Fault::Rejected { .. } => "rebase it on this source; as in `git apply`, paths lose their first part (`a/`)",

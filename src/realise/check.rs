@@ -1,15 +1,18 @@
 //! `--check`: building a second time, to see whether the bytes are the same.
 
 use super::fallbacks::Realiser;
+use super::run::Outcome;
 use super::{Error, Result, Session};
 use crate::builder::command_cache::CommandCache;
 use crate::derivation::{Action, Graph, Role, Step};
 use crate::executor::Local;
-use crate::store::Object;
+use crate::store::{Object, Record};
 
 pub struct Checked {
     pub builds: usize,
     pub mismatches: Vec<Mismatch>,
+    /// These are the records of the graph, which now say what this store has reproduced.
+    pub records: Vec<Record>,
 }
 
 /// A build that gave two different results.
@@ -21,8 +24,11 @@ pub struct Mismatch {
 
 impl Session<'_> {
     /// Runs the builds among `targets` again, on this machine. A merge stands for all the builds in it.
+    ///
+    /// With a pusher, every other step of the graph that this store has not made runs too. A reader who requires two
+    /// builders needs both signatures on all the records that lead to a result.
     pub fn check(&self, graph: &Graph, targets: &[Step], vary: bool) -> Result<Checked> {
-        let builds = builds_in(graph, targets);
+        let mut builds = builds_in(graph, targets);
         if builds.is_empty() {
             return Err(Error::NothingToCheck);
         }
@@ -32,8 +38,16 @@ impl Session<'_> {
         for &step in &builds {
             needed.extend(graph[step].inputs_as(|_| true));
         }
+        if self.pusher.is_some() {
+            needed = graph.reach(targets, |_| true);
+        }
         let realiser = Realiser { pusher: None, ..self.realiser() };
         let first_run = self.attempt(&realiser, graph, &needed)?.into_success()?;
+        if self.pusher.is_some() {
+            builds.extend(self.made_elsewhere(graph, &needed, &first_run)?);
+            builds.sort_unstable();
+            builds.dedup();
+        }
 
         let executor = &Local { jobs: self.options.jobs, memory: self.options.memory };
         let commands = &CommandCache::for_second_build();
@@ -51,7 +65,27 @@ impl Session<'_> {
                 });
             }
         }
-        Ok(Checked { builds: builds.len(), mismatches })
+        let mut records = Vec::new();
+        for first in first_run.records() {
+            records.extend(self.store.records(&first.key)?.into_iter().find(|now| now.object == first.object));
+        }
+        let builds = builds.iter().filter(|&&step| matches!(graph[step].action, Action::Build(_))).count();
+        Ok(Checked { builds, mismatches, records })
+    }
+
+    /// Returns the steps whose results this store has not made. A file or an archive that is present has matched its
+    /// pin, which confirms it as well as another download would.
+    fn made_elsewhere(&self, graph: &Graph, steps: &[Step], run: &Outcome) -> Result<Vec<Step>> {
+        let mut unconfirmed = Vec::new();
+        for &step in steps {
+            let Some(record) = run.record(step).filter(|record| !self.store.has_built(record)) else { continue };
+            if matches!(graph[step].action, Action::Fetch { .. } | Action::FetchTree { .. }) {
+                self.store.add_record(Record { built_here: true, ..record.clone() })?;
+            } else {
+                unconfirmed.push(step);
+            }
+        }
+        Ok(unconfirmed)
     }
 }
 

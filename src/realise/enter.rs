@@ -10,6 +10,7 @@ use crate::builder::{self, Job, prefix};
 use crate::derivation::{Action, Build, Derivation, Graph, Input, Role, Step};
 use crate::sandbox::{BuildShell, Mount, Spec, UserCommand};
 use crate::store::{self, FailedBuild, Object, Scratch};
+use crate::tree::Hash;
 
 /// A view says what a user's command sees.
 pub struct View {
@@ -50,9 +51,21 @@ impl Session<'_> {
     /// Realises `names`, and prepares a command that sees their closures. An empty `command` is the user's shell.
     pub fn user_command(&self, names: &[String], view: &View, command: Vec<OsString>) -> Result<UserCommand> {
         let realised = self.realise(names)?;
-        let graph = &realised.graph;
-        let tree = prefix::checked(self.store, &realised.hashes(), self.watch)?;
-        let builds: Vec<_> = realised.steps().into_iter().filter_map(|step| nearest_build(graph, step)).collect();
+        self.command_on(&realised.graph, &realised.steps(), &realised.hashes(), names, view, command)
+    }
+
+    /// Prepares a command that sees the closures of `objects`, which are present. `steps` made some of them.
+    pub fn command_on(
+        &self,
+        graph: &Graph,
+        steps: &[Step],
+        objects: &[Hash],
+        names: &[String],
+        view: &View,
+        command: Vec<OsString>,
+    ) -> Result<UserCommand> {
+        let tree = prefix::checked(self.store, objects, self.watch)?;
+        let builds: Vec<_> = steps.iter().filter_map(|&step| nearest_build(graph, step)).collect();
         let toolchain: Option<Object> = match &view.programs {
             Programs::Host => None,
             Programs::Toolchain(name) => self.realise(slice::from_ref(name))?.objects.pop(),

@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::derivation::{Action, Derivation, Graph, Step};
-use crate::text::counted;
+use crate::text::{counted, some_of};
 use crate::tree::TreePath;
 use crate::watch::Interrupted;
 use crate::{archive, builder, cache, executor, fetch, http, patch, recipe, store, tree};
@@ -26,6 +26,10 @@ pub enum Error {
     /// The cause has been sent as an event.
     #[error("the run was stopped")]
     Reported,
+    #[error("`--no-build` is given, but {} would be built{}", quoted(.certain), and_perhaps(.possible))]
+    WouldBuild { certain: Vec<String>, possible: Vec<String> },
+    #[error("a cache could not be read, so the comparison is incomplete")]
+    CompareFailed,
     #[error("there is no build to check")]
     NothingToCheck,
     #[error("`{0}` is not a build")]
@@ -51,6 +55,8 @@ pub enum Error {
     NotAFile(String),
     #[error("`{object}` has no `{path}`")]
     NoSuchPath { object: String, path: TreePath },
+    #[error("`{0}` of `needed_by` matches no file")]
+    NothingNeeded(String),
     #[error("line {line} of the series `{series}` is not a patch's name alone, or with `-pN`")]
     Series { series: String, line: usize },
     #[error(transparent)]
@@ -73,6 +79,14 @@ pub enum Error {
     Interrupted(#[from] Interrupted),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+fn quoted(names: &[String]) -> String {
+    some_of(names.iter().map(|name| format!("`{name}`")), 50)
+}
+
+fn and_perhaps(names: &[String]) -> String {
+    if names.is_empty() { String::new() } else { format!(", and perhaps {}", quoted(names)) }
 }
 
 impl From<executor::Error> for Error {
@@ -109,6 +123,16 @@ impl Error {
         if let Self::Executor(cause) = self { cause.has_log() } else { true }
     }
 
+    /// Returns whether a step failed because of what it is, and not because of the network or this machine.
+    pub fn is_fault_of_step(&self) -> bool {
+        match self {
+            Self::Executor(cause) => cause.is_fault_of_build(),
+            Self::Patch(_) | Self::Archive(_) | Self::Tree(_) | Self::Series { .. } => true,
+            Self::NoSuchPath { .. } | Self::NotAFile(_) | Self::NothingNeeded(_) => true,
+            _ => false,
+        }
+    }
+
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self, Self::Executor(cause) if cause.is_out_of_memory())
     }
@@ -121,6 +145,11 @@ impl Error {
             }
             Self::NotLocked(_) => "run `drv lock`, and commit the result",
             Self::LookUp { cause, .. } => return cause.hint(),
+            Self::WouldBuild { certain, .. } => {
+                let name = certain.last().map_or("NAME", String::as_str);
+                return Some(format!("no cache has a result that counts; `drv why {name}` says what has changed"));
+            }
+            Self::CompareFailed => "the warning above names the cache; try again when it answers",
             Self::NothingToCheck => "name a `[build]`, or a merge of some",
             Self::NotABuild(_) => "`drv list` shows each derivation's kind",
             Self::NoLog(name) => return Some(format!("`drv realise {name}` builds it")),
@@ -128,13 +157,18 @@ impl Error {
             Self::TwoPrefixes(..) => "choose where they appear with `--prefix`",
             Self::StepsFailed { .. } | Self::Reported | Self::KindHasNoLog { .. } | Self::NotATree(_) => return None,
             Self::Download { cause, .. } => return cause.hint(),
-            Self::StalePin(_) => "for a new version, take its pin from `drv hash URL`; otherwise mend the URL",
+            Self::StalePin(_) => {
+                "for a new version, `drv update NAME` writes its pin, and `drv hash URL` prints it; otherwise mend the URL"
+            }
             Self::Missing(_) => {
                 "put the downloads in a folder, under any names, and pass it as `--mirror DIR`; \
                  a lock entry needs one `drv lock` with a network"
             }
             Self::NotAFile(_) => "name one file of it, as `NAME:path/to/file`",
             Self::NoSuchPath { .. } => "paths start below what `strip` removes; `drv realise` it to look inside",
+            Self::NothingNeeded(_) => {
+                "give a path from the top of the merged tree, as in `bin/app`, that `exclude` leaves in"
+            }
             Self::Series { .. } => {
                 "make that patch again so that it needs no other option, and keep it below the series"
             }

@@ -32,7 +32,8 @@ pub struct Realiser<'a> {
     pub offline: bool,
     pub keep_going: bool,
     pub keep_failed: bool,
-    /// These builds run although they are present, for `--check`. Their records stay as they are.
+    pub no_build: bool,
+    /// These steps run although they are present, for `--check`. Their records keep their objects.
     pub rebuild: HashSet<Step>,
     /// A rebuild gets another job count, and another order in directories.
     pub vary: bool,
@@ -129,7 +130,7 @@ impl Realiser<'_> {
 
     /// Keeps the records that count, newest first, because what was built on the newest is likeliest to be present.
     fn trusted_records(&self, mut records: Vec<Record>) -> Vec<Record> {
-        records.retain(|record| self.caches.trust().accepts(record) && !self.store.is_tainted(record));
+        records.retain(|record| self.caches.trust().accepts(self.store, record) && !self.store.is_tainted(record));
         records.reverse();
         records
     }
@@ -139,7 +140,7 @@ impl Realiser<'_> {
     }
 
     fn cached_records(&self, key: &Hash) -> Vec<Record> {
-        let mut records = self.caches.records(key);
+        let mut records = self.caches.records(self.store, key);
         records.retain(|record| !self.store.is_tainted(record));
         records
     }
@@ -213,7 +214,11 @@ impl Realiser<'_> {
         if !self.store.urls_are_untried(&job.key, urls(job.action))? {
             self.store.note_urls(&job.key, urls(job.action))?;
         }
-        Ok(self.store.add_record(Record { name: job.name.into(), ..record })?)
+        let record = Record { name: job.name.into(), ..record };
+        if self.store.records(&job.key)?.iter().any(|known| known.object == record.object) {
+            return Ok(self.store.add_record(record)?);
+        }
+        Ok(self.store.add_record_with_inputs(record, &job.hashes(|_| true))?)
     }
 
     /// Does an `Obtain` task: finds the object in the store, or pulls it from a cache.
@@ -307,6 +312,9 @@ impl Realiser<'_> {
         if let Some(done) = self.ask_failed_caches_again(job, watch)? {
             return Ok(done);
         }
+        if self.no_build && job.action.is_build() {
+            return Err(Error::WouldBuild { certain: vec![job.name.into()], possible: Vec::new() });
+        }
         if !self.check_inputs(job, watch)? {
             return Ok(Done::miss());
         }
@@ -325,7 +333,7 @@ impl Realiser<'_> {
         let record = if job.action.needs_gpu() {
             Record { built_here: false, ..record }
         } else {
-            self.store.add_record(record)?
+            self.store.add_own_record(record, &job.hashes(|_| true), &self.commands.borrowed_bundles(&job.key))?
         };
         Ok(Done { peak_memory: made.peak_memory, waited: made.waited, ..Done::present(record, StepState::Built) })
     }
@@ -357,9 +365,12 @@ impl Realiser<'_> {
         Ok(record.map_or_else(Done::miss, |record| Done::present(record, StepState::Present)))
     }
 
-    /// Runs a build a second time, for comparison. Its record stays as it is.
-    pub fn rebuild(&self, job: &Job, record: Record, watch: &Watch) -> Result<Done> {
+    /// Runs a derivation a second time, for comparison. If it gives its record's object, this store is a builder of it.
+    pub fn rebuild(&self, job: &Job, mut record: Record, watch: &Watch) -> Result<Done> {
         let made = kind::make(self, job, watch)?;
+        if made.object == record.object && !self.store.has_built(&record) && !job.action.needs_gpu() {
+            record = self.store.add_own_record(Record { built_here: true, ..record }, &job.hashes(|_| true), &[])?;
+        }
         let done = Done::present(record, StepState::Built);
         Ok(Done { rebuilt: Some(made.object), peak_memory: made.peak_memory, ..done })
     }

@@ -9,9 +9,10 @@
 //! | `kind` | runs a derivation, with a file for each kind |
 //! | `damage` | checks inputs and targets, and has what was edited in the store made again |
 //! | `run` | records what became of each step |
-//! | `dry_run`, `check`, `test`, `repair`, `enter`, `records` | the other things that a session does |
+//! | `dry_run`, `no_build`, `check`, `compare`, `test`, `update`, `repair`, `enter`, `records` | the other things that a session does |
 
 mod check;
+mod compare;
 mod damage;
 mod dry_run;
 mod enter;
@@ -19,6 +20,7 @@ mod error;
 mod event;
 mod fallbacks;
 mod kind;
+mod no_build;
 mod plan;
 mod records;
 mod repair;
@@ -27,13 +29,16 @@ mod schedule;
 mod session;
 mod target;
 mod test;
+mod update;
 
-pub use check::Mismatch;
+pub use check::{Checked, Mismatch};
+pub use compare::{Compared, Signed};
 pub use dry_run::PlannedStep;
 pub use enter::{BuildShellOptions, Programs, View};
 pub use error::{Error, Result};
 pub use event::{Activity, Event};
 pub use repair::Tainted;
 pub use session::{Options, Session};
-pub use target::{Realised, StorePath, Target, is_path};
+pub use target::{Realised, StorePath, Target, is_path, recipes_at};
 pub use test::{TestResult, Verdict};
+pub use update::{Fit, PatchStatus, Rebuild, Update};

@@ -9,7 +9,7 @@ use super::fallbacks::Realiser;
 use super::{Error, Event, Result, Session};
 use crate::builder::prefix;
 use crate::derivation::{Graph, Step};
-use crate::store::{self, Findings, Record, RootKind};
+use crate::store::{self, Findings, Record};
 use crate::tree::Hash;
 
 /// Each lost object has the names of the derivations that once gave it.
@@ -63,7 +63,7 @@ impl Session<'_> {
         let set_aside = findings.set_aside.iter().map(|(hash, _)| *hash);
         let mut lost: Lost = lacking.chain(set_aside).map(|hash| (hash, BTreeSet::new())).collect();
         if !lost.is_empty() {
-            for record in self.store.all_records()? {
+            for record in self.store.all_records()?.into_iter().filter(|record| !record.is_claim()) {
                 if let Some(names) = lost.get_mut(&record.object) {
                     names.insert(record.name);
                 }
@@ -129,18 +129,7 @@ impl Session<'_> {
                 names.insert(record.name);
             }
         }
-        let mut roots = Vec::new();
-        if !objects.is_empty() {
-            for root in self.store.roots()? {
-                if !matches!(root.kind, RootKind::Running | RootKind::Stale)
-                    && let Some(closure) = self.store.closure(&root.objects)?
-                    && closure.iter().any(|object| objects.contains(&object.hash))
-                {
-                    roots.push(root.name);
-                }
-            }
-        }
-        Ok(Tainted { names, roots })
+        Ok(Tainted { names, roots: self.store.roots_holding(&objects)? })
     }
 
     /// A result link leads to a merge of its closure, or to another label of an object. Both can be made again from

@@ -9,21 +9,21 @@ use super::target::{Realised, Resolved, StorePath, Target, is_path};
 use super::{Error, Event, Result, damage, dry_run, schedule};
 use crate::builder::command_cache::{self, CommandCache};
 use crate::builder::prefix;
-use crate::cache::{Caches, PublicKey, Pushed, Pusher};
+use crate::cache::{Caches, Pushed, Pusher, Trust};
 use crate::derivation::{Action, Graph, Step};
 use crate::executor::slurm::{self, Slurm};
 use crate::executor::{Executor, Local};
 use crate::fetch::{self, Fetcher};
 use crate::recipe::{self, Recipes, Unlocked};
 use crate::store::{Contents, Object, Record, Store};
-use crate::tree::{Hash, Source};
+use crate::tree::{Dir, Hash, Source};
 use crate::watch::Watch;
 
 pub struct Options {
     pub recipes: recipe::Options,
     pub fetch: fetch::Options,
     pub caches: Vec<String>,
-    pub trusted: Vec<PublicKey>,
+    pub trust: Trust,
     /// With these settings, builds run on a cluster.
     pub slurm: Option<slurm::Settings>,
     pub jobs: usize,
@@ -32,6 +32,8 @@ pub struct Options {
     pub locked: bool,
     pub keep_going: bool,
     pub keep_failed: bool,
+    /// A run that needs a build fails. Tests still run.
+    pub no_build: bool,
     pub command_cache: bool,
     pub command_cache_size: u64,
 }
@@ -59,7 +61,7 @@ impl<'a> Session<'a> {
         on_event: Box<dyn Fn(Event) + 'a>,
     ) -> Result<Self> {
         let fetcher = Fetcher::new(store, options.fetch.clone());
-        let caches = Caches::new(&options.caches, &options.trusted, options.fetch.offline, watch)?;
+        let caches = Caches::new(&options.caches, options.trust.clone(), options.fetch.offline, watch)?;
         let executor: Box<dyn Executor> = match &options.slurm {
             Some(settings) => Box::new(Slurm::new(settings)?),
             None => Box::new(Local { jobs: options.jobs, memory: options.memory }),
@@ -149,7 +151,7 @@ impl<'a> Session<'a> {
     }
 
     /// Reads the recipes, and says which they are and which hrx-rs, if any, `names` are built from.
-    fn recipes_for(&self, names: &[String]) -> Result<Recipes> {
+    pub(super) fn recipes_for(&self, names: &[String]) -> Result<Recipes> {
         let recipes = self.read_recipes()?;
         (self.on_event)(Event::Recipes(&recipes.describe_for(names)));
         Ok(recipes)
@@ -181,7 +183,7 @@ impl<'a> Session<'a> {
         if unlocked.is_empty() || self.options.fetch.offline {
             return Ok((graph, steps));
         }
-        if graph.steps().any(|step| matches!(graph[step].action, Action::Build(_))) {
+        if !self.options.no_build && graph.steps().any(|step| matches!(graph[step].action, Action::Build(_))) {
             self.executor.probe(self.store, self.watch)?;
         }
         for Unlocked { name, base } in unlocked {
@@ -192,16 +194,26 @@ impl<'a> Session<'a> {
 
     /// Resolves the lock entry that the step `name` needs. Its packages go on top of `image`, if there is one.
     pub fn lock_entry(&self, recipes: &mut Recipes, name: &str, image: Option<(&Graph, Step)>) -> Result<()> {
+        self.with_image(image, |base| {
+            self.phase(&format!("locking {name}"), |watch| recipes.lock(name, base, &self.fetcher, watch))
+        })??;
+        (self.on_event)(Event::Locked(name));
+        Ok(())
+    }
+
+    /// Gives `work` the files of an image, if there is one.
+    pub(super) fn with_image<T>(
+        &self,
+        image: Option<(&Graph, Step)>,
+        work: impl FnOnce(Option<(&Dir, &dyn Source)>) -> T,
+    ) -> Result<T> {
         let mut base = None;
         if let Some((graph, step)) = image {
             let image = self.run_one(graph, step)?;
             let tree = self.store.listing(&image.hash)?;
             base = Some((Contents::of(&image, &tree), tree));
         }
-        let base = base.as_ref().and_then(|(contents, tree)| Some((tree.as_dir()?, contents as &dyn Source)));
-        self.phase(&format!("locking {name}"), |watch| recipes.lock(name, base, &self.fetcher, watch))?;
-        (self.on_event)(Event::Locked(name));
-        Ok(())
+        Ok(work(base.as_ref().and_then(|(contents, tree)| Some((tree.as_dir()?, contents as &dyn Source)))))
     }
 
     /// Makes the closures of `steps` present, and fails if any step does.
@@ -215,6 +227,11 @@ impl<'a> Session<'a> {
         Ok(outcome)
     }
 
+    /// Works like [`run`](Self::run), but goes on after a step has failed, and returns the failures in the outcome.
+    pub fn try_run(&self, graph: &Graph, steps: &[Step]) -> Result<Outcome> {
+        self.attempt(&Realiser { keep_going: true, ..self.realiser() }, graph, steps)
+    }
+
     pub fn run_one(&self, graph: &Graph, step: Step) -> Result<Object> {
         self.run(graph, &[step])?.object(self.store, step)
     }
@@ -224,6 +241,13 @@ impl<'a> Session<'a> {
         if self.options.fetch.offline {
             self.check_offline(realiser, graph, steps)?;
         }
+        if realiser.no_build {
+            return self.attempt_without_builds(realiser, graph, steps);
+        }
+        self.schedule_and_save(realiser, graph, steps)
+    }
+
+    pub(super) fn schedule_and_save(&self, realiser: &Realiser, graph: &Graph, steps: &[Step]) -> Result<Outcome> {
         let outcome = schedule::run(realiser, graph, steps, self.watch, &self.on_event);
         (self.on_event)(Event::RunEnded);
         let outcome = outcome?;
@@ -272,6 +296,7 @@ impl<'a> Session<'a> {
             offline: self.options.fetch.offline,
             keep_going: self.options.keep_going,
             keep_failed: self.options.keep_failed,
+            no_build: self.options.no_build,
             rebuild: Default::default(),
             vary: false,
         }

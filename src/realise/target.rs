@@ -1,11 +1,12 @@
 //! What a name on the command line stands for: a derivation's step, or an object by its store path.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Result;
 use super::run::Outcome;
 use crate::derivation::{Graph, Step};
+use crate::recipe::DIRECTORY;
 use crate::store::{self, Object, Store};
 use crate::tree::{Hash, Short};
 use crate::watch::Watch;
@@ -67,6 +68,15 @@ fn trimmed(text: &str) -> &Path {
 /// Returns whether `text` can only be a path, because no derivation's name has this form.
 pub fn is_path(text: &str) -> bool {
     text.starts_with(['.', '/']) || text.ends_with('/')
+}
+
+/// Returns the recipes that `text` leads to. A stored tree is compared as files, even if it holds recipes.
+pub fn recipes_at(text: &str) -> Option<PathBuf> {
+    let path = Some(Path::new(text)).filter(|_| StorePath::parse(text).is_none())?;
+    let ends = |path: &Path, wanted: &str| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case(wanted));
+    let holds_recipes = path.read_dir().into_iter().flatten().flatten().any(|entry| ends(&entry.path(), "toml"));
+    let is_one = path.is_file() && (ends(path, "toml") || ends(path, "json"));
+    Some(path.join(DIRECTORY)).filter(|dir| dir.is_dir()).or((holds_recipes || is_one).then(|| path.into()))
 }
 
 /// Some names, with one target each. The graph holds what the steps among them need.

@@ -7,6 +7,7 @@ use super::declare::choices::Refusal;
 use super::declare::toolchain::Extension;
 use super::error::listed;
 use super::lock::{Part, Query};
+use super::manifest::stale::PatchFix;
 use super::place::Place;
 use super::syntax::document::{At, Text};
 use super::{Error, Result};
@@ -80,6 +81,8 @@ impl Declaration {
 pub struct Catalog {
     pub declarations: Vec<Declaration>,
     pub refusals: Vec<Refusal>,
+    /// These changes would make the manifests' tables of patches match the files on disk.
+    pub patch_fixes: Vec<PatchFix>,
     /// The toolchains whose `extends` is still to be resolved, by their positions in `declarations`.
     pub extensions: BTreeMap<usize, Extension>,
     names: HashMap<String, usize>,
@@ -220,6 +223,15 @@ pub struct Links {
 }
 
 impl Links {
+    /// Returns `roots` and all that needs one of them, inputs first.
+    pub fn dependants(&self, roots: &[usize]) -> Vec<usize> {
+        let mut depends = vec![false; self.inputs.len()];
+        for &index in &self.order {
+            depends[index] = roots.contains(&index) || self.inputs[index].iter().any(|&input| depends[input]);
+        }
+        self.order.iter().copied().filter(|&index| depends[index]).collect()
+    }
+
     /// Returns `targets` and all that they need, inputs first.
     pub fn reach(&self, targets: &[usize]) -> Vec<usize> {
         let mut reached = vec![false; self.inputs.len()];

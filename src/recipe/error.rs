@@ -21,9 +21,17 @@ pub enum Error {
     #[error("cannot lock `{name}`: {cause}\n  --> {origin}")]
     Resolve { name: String, origin: String, cause: Box<fetch::Error> },
     #[error(transparent)]
+    Fetch(Box<fetch::Error>),
+    #[error(transparent)]
     Http(#[from] http::Error),
     #[error(transparent)]
     Interrupted(#[from] Interrupted),
+}
+
+impl From<fetch::Error> for Error {
+    fn from(cause: fetch::Error) -> Self {
+        Self::Fetch(cause.into())
+    }
 }
 
 impl Error {
@@ -64,7 +72,7 @@ impl Error {
             }
             Self::Save { .. } => Some("run `drv lock` where the recipes can be written, and commit `drv.lock`".into()),
             Self::Scan { cause, .. } => cause.hint(),
-            Self::Resolve { cause, .. } => cause.hint(),
+            Self::Resolve { cause, .. } | Self::Fetch(cause) => cause.hint(),
             Self::Http(cause) => cause.hint(),
             Self::Read { .. } | Self::Interrupted(_) => None,
         }

@@ -86,10 +86,10 @@ fn fuzz(count: u64, entry_point: &'static str, mutated: &'static str, original: 
         read(&dir.path().join(entry_point), &store);
         let lock_file = Place::Disk(dir.path().join("drv.lock"));
         if mutated == "drv.lock"
-            && let Ok(lock) = Lock::read(&lock_file)
+            && let Ok(lock) = Lock::read(&lock_file, &Default::default())
         {
             write(dir.path(), mutated, lock.to_string().as_bytes());
-            assert_eq!(Lock::read(&lock_file).unwrap().entries, lock.entries);
+            assert_eq!(Lock::read(&lock_file, &Default::default()).unwrap().entries, lock.entries);
         }
     });
 }

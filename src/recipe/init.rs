@@ -13,8 +13,8 @@ pub fn starter(dir: &Path) -> Result<Vec<PathBuf>> {
 
 /// Copies the built-in recipes. The lock file includes the entries in `state_dir`, so the copy builds the same objects.
 pub fn built_in(dir: &Path, state_dir: &Path) -> Result<Vec<PathBuf>> {
-    let mut lock = Lock::read(&Place::built_in().join(lock::FILE_NAME))?;
-    let resolved = Lock::read(&Place::Disk(state_dir.join(lock::FILE_NAME)))?;
+    let mut lock = Lock::read(&Place::built_in().join(lock::FILE_NAME), &Default::default())?;
+    let resolved = Lock::read(&Place::Disk(state_dir.join(lock::FILE_NAME)), &Default::default())?;
     lock.entries.extend(resolved.entries);
     let recipes = built_in_files(Path::new("")).into_iter().filter(|(path, _)| *path != Path::new(lock::FILE_NAME));
     let recipes = recipes.map(|(path, bytes)| (dir.join(path), bytes.into()));

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, de};
 
+use super::edits::Edits;
 use super::place::Place;
-use super::syntax::document::{Document, Text};
+use super::syntax::document::Text;
 use super::{Error, Result};
 use crate::derivation::{Action, Download, PatchFile, Pin, PoolFile, Unpack};
 use crate::fetch::Resolved;
@@ -131,8 +132,8 @@ pub struct Lock {
 
 impl Lock {
     /// Reads a lock file. A missing file counts as an empty lock.
-    pub fn read(place: &Place) -> Result<Self> {
-        let document = match Document::read(place) {
+    pub fn read(place: &Place, edits: &Edits) -> Result<Self> {
+        let document = match edits.document(place) {
             Err(Error::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
             read => read?,
         };
@@ -165,7 +166,7 @@ impl Lock {
         // The file itself is replaced, so it is its directory that is locked.
         let dir_lock = std::fs::create_dir_all(&dir).and_then(|()| std::fs::File::open(&dir)).map_err(failed)?;
         dir_lock.lock().map_err(failed)?;
-        let mut lock = Self::read(&Place::Disk(file.into()))?;
+        let mut lock = Self::read(&Place::Disk(file.into()), &Edits::default())?;
         let before = lock.entries.clone();
         change(&mut lock);
         if lock.entries != before {
@@ -175,34 +176,40 @@ impl Lock {
     }
 }
 
-/// Each file gets one line, so that an update reads well as a diff.
 impl fmt::Display for Lock {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let quoted = |text: &str| toml_edit::Value::from(text);
         writeln!(f, "# Written by `drv lock`. Each file is [name, version, archive, path, size, sha256].")?;
         writeln!(f, "version = {VERSION}")?;
-        for (name, LockEntry { query, snapshot, files }) in &self.entries {
-            writeln!(f, "\n[locked.{}]", toml_edit::Key::new(name))?;
-            let Query { suite, at, image, source, packages, debs } = query;
-            for (key, value) in
-                [("suite", Some(suite)), ("at", at.as_ref()), ("image", image.as_ref()), ("source", source.as_ref())]
-            {
-                if let Some(value) = value {
-                    writeln!(f, "query.{key} = {}", quoted(value))?;
-                }
+        self.entries.iter().try_for_each(|(name, entry)| writeln!(f, "\n{}", Section(name, entry)))
+    }
+}
+
+/// An entry under its name. Each file gets one line, so that an update reads well as a diff.
+pub struct Section<'a>(pub &'a str, pub &'a LockEntry);
+
+impl fmt::Display for Section<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let quoted = |text: &str| toml_edit::Value::from(text);
+        let Self(name, LockEntry { query, snapshot, files }) = self;
+        writeln!(f, "[locked.{}]", toml_edit::Key::new(*name))?;
+        let Query { suite, at, image, source, packages, debs } = query;
+        for (key, value) in
+            [("suite", Some(suite)), ("at", at.as_ref()), ("image", image.as_ref()), ("source", source.as_ref())]
+        {
+            if let Some(value) = value {
+                writeln!(f, "query.{key} = {}", quoted(value))?;
             }
-            for (key, names) in [("packages", packages), ("debs", debs)] {
-                if !names.is_empty() {
-                    writeln!(f, "query.{key} = {}", toml_edit::Array::from_iter(names))?;
-                }
-            }
-            writeln!(f, "snapshot = {}\nfiles = [", quoted(snapshot))?;
-            for Locked { name, version, archive, path, size, pin } in files {
-                let [name, version, archive, path] = [name, version, archive, path].map(|text| quoted(text));
-                writeln!(f, "  [{name}, {version}, {archive}, {path}, {size}, \"{}\"],", pin.hex())?;
-            }
-            writeln!(f, "]")?;
         }
-        Ok(())
+        for (key, names) in [("packages", packages), ("debs", debs)] {
+            if !names.is_empty() {
+                writeln!(f, "query.{key} = {}", toml_edit::Array::from_iter(names))?;
+            }
+        }
+        writeln!(f, "snapshot = {}\nfiles = [", quoted(snapshot))?;
+        for Locked { name, version, archive, path, size, pin } in files {
+            let [name, version, archive, path] = [name, version, archive, path].map(|text| quoted(text));
+            writeln!(f, "  [{name}, {version}, {archive}, {path}, {size}, \"{}\"],", pin.hex())?;
+        }
+        write!(f, "]")
     }
 }

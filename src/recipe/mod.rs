@@ -5,6 +5,7 @@
 
 mod catalog;
 mod declare;
+mod edits;
 mod error;
 #[cfg(test)]
 mod fuzz;
@@ -20,16 +21,19 @@ mod refusal;
 mod simple_patches;
 mod source_package;
 mod syntax;
+mod update;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use catalog::{Catalog, Declaration, Links, Work};
+pub use edits::{Change, Edits};
 pub use error::{Error, Result};
 use lock::{Lock, LockEntry, Query};
 use place::{Place, nearest};
 use read::Bundle;
 use refusal::Refusal;
+pub use update::{Movable, WantedDownload};
 
 use crate::derivation::{Action, Graph, Role, Step};
 use crate::fetch::{Fetcher, PackageQuery};
@@ -47,6 +51,9 @@ pub struct Options {
     pub overrides: Vec<(String, PathBuf)>,
     /// This directory holds the lock entries that were resolved on this machine for the built-in recipes.
     pub state_dir: PathBuf,
+    /// Recipes and checkouts are looked for from here upward. If this is empty, that starts in the current directory.
+    pub dir: PathBuf,
+    pub edits: Edits,
 }
 
 pub struct Recipes {
@@ -83,7 +90,7 @@ pub struct Lockable {
 impl Recipes {
     /// Reads and checks all recipes. It scans no local input and resolves no lock entry.
     pub fn load(options: &Options, watch: &Watch) -> Result<Self> {
-        let found = options.file.clone().or_else(|| nearest(DIRECTORY, Path::is_dir));
+        let found = options.file.clone().or_else(|| nearest(&options.dir, DIRECTORY, Path::is_dir));
         let place = found.map_or_else(Place::built_in, Place::Disk);
         let read::Read { catalog, locks: mut other_locks, warnings, refusals, bundles, .. } =
             read::read(&place, options)?;
@@ -92,11 +99,11 @@ impl Recipes {
         let lock_file = match read::lock_beside(&place) {
             Place::Disk(file) => file,
             built_in => {
-                other_locks.push(Lock::read(&built_in)?);
+                other_locks.push(Lock::read(&built_in, &options.edits)?);
                 options.state_dir.join(lock::FILE_NAME)
             }
         };
-        let lock = Lock::read(&Place::Disk(lock_file.clone()))?;
+        let lock = Lock::read(&Place::Disk(lock_file.clone()), &options.edits)?;
         Ok(Self { place, catalog, links, lock_file, lock, other_locks, warnings: warnings.into(), refusals, bundles })
     }
 
@@ -117,6 +124,12 @@ impl Recipes {
             description += &format!(", with {}", bundle.describe(&self.catalog));
         }
         description
+    }
+
+    /// Returns the name of the import of hrx-rs's manifest that `name` is built from.
+    pub fn manifest_import(&self, name: &str) -> Option<&str> {
+        let reached = self.links.reach(&[self.catalog.find(name).ok()?]);
+        self.bundles.iter().find(|bundle| self.reaches(&reached, &bundle.prefix))?.prefix.strip_suffix('/')
     }
 
     /// Returns whether `name` is the full name or the last part of the name of any derivation.
@@ -227,20 +240,9 @@ impl Recipes {
         fetcher: &Fetcher,
         watch: &Watch,
     ) -> Result<()> {
-        let (name, query, origin) = self.query(name)?;
-        let resolved = match &query.source {
-            Some(package) => fetcher.resolve_source(package, &query.suite, watch),
-            None if !query.debs.is_empty() => fetcher.resolve_debs(&query.debs, &query.suite, watch),
-            None => {
-                let suite = query.suite.clone();
-                let snapshot = query.at.clone();
-                let packages = query.packages.iter().cloned().collect();
-                fetcher.resolve_packages(&PackageQuery { suite, packages, snapshot, base }, watch)
-            }
-        };
-        let resolved = resolved.map_err(|cause| Error::Resolve { name: name.into(), origin, cause: cause.into() })?;
+        let new = self.resolve_entry(name, base, fetcher, watch)?;
+        let (name, query, _) = self.query(name)?;
         let old = self.entry(name, query);
-        let new = LockEntry::new(query.clone(), resolved)?;
         self.lock = Lock::update(&self.lock_file, |lock| {
             let keep = match old {
                 // An entry with the same files keeps its snapshot date, so that the lock file does not change.
@@ -253,6 +255,28 @@ impl Recipes {
             }
         })?;
         Ok(())
+    }
+
+    fn resolve_entry(
+        &self,
+        step: &str,
+        base: Option<(&Dir, &dyn Source)>,
+        fetcher: &Fetcher,
+        watch: &Watch,
+    ) -> Result<LockEntry> {
+        let (name, query, origin) = self.query(step)?;
+        let resolved = match &query.source {
+            Some(package) => fetcher.resolve_source(package, &query.suite, watch),
+            None if !query.debs.is_empty() => fetcher.resolve_debs(&query.debs, &query.suite, watch),
+            None => {
+                let suite = query.suite.clone();
+                let snapshot = query.at.clone();
+                let packages = query.packages.iter().cloned().collect();
+                fetcher.resolve_packages(&PackageQuery { suite, packages, snapshot, base }, watch)
+            }
+        };
+        let resolved = resolved.map_err(|cause| Error::Resolve { name: name.into(), origin, cause: cause.into() })?;
+        LockEntry::new(query.clone(), resolved)
     }
 
     /// Returns the version of each package in the entry that `step` needs. The map is empty if the entry is unresolved.

@@ -106,10 +106,10 @@ impl fmt::Display for Place {
     }
 }
 
-/// Finds `name` in the current directory or its nearest ancestor, and returns a relative path to it.
-pub fn nearest(name: &str, wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
-    let depth = std::env::current_dir().ok()?.ancestors().count();
-    (0..depth).map(|up| Path::new(&"../".repeat(up)).join(name)).find(|path| wanted(path))
+/// Finds `name` in `dir` or its nearest ancestor. An empty `dir` is the current directory, and gives a relative path.
+pub fn nearest(dir: &Path, name: &str, wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+    let depth = std::env::current_dir().ok()?.join(dir).ancestors().count();
+    (0..depth).map(|up| dir.join("../".repeat(up)).join(name)).find(|path| wanted(path))
 }
 
 /// Lists the built-in files at or below `under`, each with its path relative to `under` and its contents.

@@ -14,7 +14,7 @@ use super::manifest::{self, Import};
 use super::pin_values::PinValues;
 use super::place::Place;
 use super::refusal::Refusal;
-use super::syntax::document::{Document, Text};
+use super::syntax::document::Text;
 use super::syntax::table::Value;
 use super::{Error, Options, Result};
 use crate::derivation::Role;
@@ -127,7 +127,7 @@ impl Reader<'_> {
         self.open.push(place.identity());
         for file in files {
             let scope = Scope { prefix: prefix.into(), dir: file.parent() };
-            let document = Document::read(&file)?;
+            let document = self.options.edits.document(&file)?;
             let mut recipe = Value::parse(&document)?.table("a recipe", &[TABLES])?;
             for &kind in TABLES {
                 for (name, value) in recipe.take(kind, Value::entries)?.into_iter().flatten() {
@@ -187,7 +187,7 @@ impl Reader<'_> {
         }
         let manifest = if is_manifest(&declared) {
             let import = Import::read(scope, &mut table)?;
-            match Checkout::nearest().filter(|_| replacement.is_none()) {
+            match Checkout::nearest(&self.options.dir).filter(|_| replacement.is_none()) {
                 Some(checkout) if import.checkout => self.checkout_manifest(&prefix, &mut place, &checkout, &import),
                 Some(checkout) => {
                     self.warn_of_ignored_checkout(&head.name, &place, &checkout);
@@ -198,7 +198,7 @@ impl Reader<'_> {
             .map(Some)
         } else {
             table.finish(if declared == Place::built_in() { "`builtin`" } else { "a `file` of recipes" })?;
-            self.read.locks.push(Lock::read(&lock_beside(&place))?);
+            self.read.locks.push(Lock::read(&lock_beside(&place), &self.options.edits)?);
             self.recipes(&prefix, &place).map(|()| None)
         };
         let manifest = manifest.map_err(|error| match error {
@@ -211,7 +211,7 @@ impl Reader<'_> {
     }
 
     fn manifest(&mut self, prefix: &str, place: &Place, import: &Import) -> Result<serde_json::Value> {
-        let declared = manifest::declare(&mut self.read.catalog, prefix, place, import)?;
+        let declared = manifest::declare(&mut self.read.catalog, prefix, place, import, &self.options.edits)?;
         self.read.refusals.extend(declared.refusals);
         self.read.warnings.extend(declared.warnings.into_iter().map(|warning| (prefix.into(), warning)));
         if let Some(source) = import.hrx_rs.clone() {
@@ -230,12 +230,14 @@ impl Reader<'_> {
         checkout: &Checkout,
         import: &Import,
     ) -> Result<serde_json::Value> {
-        let Err(error) = manifest::declare(&mut Catalog::default(), prefix, &checkout.manifest(), import) else {
+        let Err(error) =
+            manifest::declare(&mut Catalog::default(), prefix, &checkout.manifest(), import, &self.options.edits)
+        else {
             *place = checkout.manifest();
             return self.manifest(prefix, place, import);
         };
         let first = self.read.catalog.declarations.len();
-        let declared = manifest::declare(&mut self.read.catalog, prefix, place, import)?;
+        let declared = manifest::declare(&mut self.read.catalog, prefix, place, import, &self.options.edits)?;
         self.read.refusals.push(Refusal::of_all(first..self.read.catalog.declarations.len(), &error));
         Ok(declared.json)
     }

@@ -29,7 +29,8 @@ pub fn error_for(refusals: &[Refusal], reached: &[usize]) -> Option<Error> {
     let applies = |refusal: &&Refusal| reached.iter().any(|index| refusal.declarations.contains(index));
     let refusals: Vec<_> = refusals.iter().filter(applies).collect();
     let messages: Vec<_> = refusals.iter().map(|refusal| refusal.message.as_str()).collect();
-    let hints: Vec<_> = refusals.iter().filter_map(|refusal| refusal.hint.as_deref()).collect();
+    let mut hints: Vec<_> = refusals.iter().filter_map(|refusal| refusal.hint.as_deref()).collect();
+    hints.dedup();
     let hint = (!hints.is_empty()).then(|| hints.join("\n      "));
     (!refusals.is_empty()).then(|| Error::Invalid { message: messages.join("\n"), hint })
 }

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::{env, io};
 
@@ -16,7 +16,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 use nix::unistd::{Gid, Pid, Uid};
 
 use super::error::{Refusal, Stage};
@@ -37,6 +37,8 @@ const FORWARDED: [Signal; 8] = {
 };
 
 static COMMAND: AtomicI32 = AtomicI32::new(0);
+/// This is the last signal to stop that came while a command ran.
+static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
 
 pub struct UserCommand {
     /// This tree is the merged closure.
@@ -53,10 +55,27 @@ pub struct UserCommand {
 impl UserCommand {
     /// Runs the command, and forwards drv's signals to it. drv keeps running, to hold the closure's lease.
     pub fn run(&self, watch: &Watch) -> Result<ExitStatus> {
+        self.run_with(Stdio::inherit(), watch)
+    }
+
+    /// Runs the command as one step of drv's own work. Its output goes to standard error, and a signal to stop is
+    /// meant for drv too.
+    pub fn run_as_step(&self, watch: &Watch) -> Result<ExitStatus> {
+        let status = self.run_with(io::stderr().into(), watch);
+        if let Ok(signal @ (Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP)) =
+            Signal::try_from(STOPPED_BY.swap(0, Relaxed))
+        {
+            raise(signal).map_err(io::Error::from)?;
+        }
+        watch.check()?;
+        status
+    }
+
+    fn run_with(&self, stdout: Stdio, watch: &Watch) -> Result<ExitStatus> {
         let layout = self.layout()?;
         let (socket, theirs) = UnixStream::pair()?;
         let mut helper = Command::new("/proc/self/exe");
-        helper.arg0(NAME).arg(theirs.as_raw_fd().to_string()).envs(self.environment());
+        helper.arg0(NAME).arg(theirs.as_raw_fd().to_string()).envs(self.environment()).stdout(stdout);
         if self.command.is_empty() {
             helper.arg(self.shell(&layout));
         } else {
@@ -66,14 +85,13 @@ impl UserCommand {
         unsafe { helper.pre_exec(move || Ok(fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)) };
         let mut command = helper.spawn().map_err(Stage::Namespaces.to("start its helper process"))?;
         drop(helper);
-        forward_signals(command.id().cast_signed())?;
+        let _forwarding = forward_signals(command.id().cast_signed())?;
         // A signal that came before forwarding began was meant for drv. The helper exits when the socket closes.
         watch.check()?;
         wire::send(&socket, &layout, &[])?;
         // The helper's end of the socket closes when it executes the command.
         let refusal = wire::receive::<Refusal>(&socket)?;
         let status = command.wait()?;
-        COMMAND.store(0, Relaxed);
         match refusal {
             Some((refusal, _)) => Err(refusal.into()),
             None => Ok(status),
@@ -139,9 +157,25 @@ pub fn end_like(status: ExitStatus) -> u8 {
     128 + signal as u8
 }
 
-fn forward_signals(command: i32) -> nix::Result<()> {
+/// Signals are forwarded until this is dropped, and then get their earlier actions back.
+struct Forwarding(Vec<(Signal, SigAction)>);
+
+impl Drop for Forwarding {
+    fn drop(&mut self) {
+        COMMAND.store(0, Relaxed);
+        for (signal, action) in &self.0 {
+            // SAFETY: the action was installed before.
+            _ = unsafe { sigaction(*signal, action) };
+        }
+    }
+}
+
+fn forward_signals(command: i32) -> nix::Result<Forwarding> {
     extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
         let command = COMMAND.load(Relaxed);
+        if matches!(signal, libc::SIGINT | libc::SIGTERM | libc::SIGHUP) {
+            STOPPED_BY.store(signal, Relaxed);
+        }
         // SAFETY: the kernel passes a valid `siginfo_t`, and these calls are safe in a handler.
         unsafe {
             // The terminal signals the whole process group, so the command already has such a signal. The exception is
@@ -154,11 +188,12 @@ fn forward_signals(command: i32) -> nix::Result<()> {
     }
     COMMAND.store(command, Relaxed);
     let action = SigAction::new(SigHandler::SigAction(forward), SaFlags::SA_RESTART, SigSet::empty());
+    let mut forwarding = Forwarding(Vec::new());
     for signal in FORWARDED {
-        // SAFETY: the handler only reads an atomic and makes system calls.
-        unsafe { sigaction(signal, &action) }?;
+        // SAFETY: the handler only uses atomics and makes system calls.
+        forwarding.0.push((signal, unsafe { sigaction(signal, &action) }?));
     }
-    Ok(())
+    Ok(forwarding)
 }
 
 /// Runs as the helper's `main`. It returns only if it could not execute the command.

@@ -7,11 +7,12 @@
 //! | `objects/HASH-NAME` | the store paths |
 //! | `listings/HASH` | the references and listing of each object but the tiny ones |
 //! | `records/KEY-HASH` | each record |
+//! | `inputs`, `borrowed/` | the objects that each record was made from, and the bundles of commands that it used |
 //! | `files/` | a hard link to each distinct file, through which new objects share it |
 //! | `attachments/` | hints about an object, which are removed with it |
 //! | `commands/`, `commands-size` | the entries of the command cache, and their running total |
 //! | `roots/` | result links and keeps |
-//! | `logs/`, `history/` | build logs, and past runs of each project |
+//! | `logs/`, `history/`, `bisections/` | build logs, past runs of each project, and the verdicts of `drv bisect` |
 //! | `downloads/`, `scans/` | the fetchers' working files, and stat caches |
 //! | `failed/`, `damaged/` | the directories of failed builds, and objects that were set aside |
 //! | `taints/` | each finding of damage, by which what was built from the damaged object is known |
@@ -29,6 +30,7 @@ mod index;
 mod lock;
 mod objects;
 mod process_lease;
+mod provenance;
 mod record;
 mod roots;
 mod scan;
@@ -49,6 +51,7 @@ pub use objects::contents::Contents;
 pub use objects::staging::{Staged, Staging};
 pub use objects::{Object, label, split_store_path};
 pub use process_lease::Scratch;
+pub use provenance::{Inputs, RecordId};
 pub use record::{Cost, Record, Signature};
 pub use roots::{Root, RootKind};
 pub use scan::exactly;
@@ -122,6 +125,12 @@ impl Store {
 
     pub fn downloads_dir(&self) -> PathBuf {
         self.dir.join("downloads")
+    }
+
+    /// The path of the log of this search of `drv bisect`.
+    pub fn bisection_path(&self, search: &Hash) -> Result<PathBuf> {
+        fs::create_dir_all(self.dir.join("bisections"))?;
+        Ok(self.dir.join("bisections").join(search.short()))
     }
 
     /// The path of the log of the build with this record key.

@@ -43,6 +43,22 @@ impl Record {
         Self { key, object, name: name.into(), built_here: true, signatures: Vec::new() }
     }
 
+    /// Returns the key of the claims that go with the records of `key`.
+    ///
+    /// A signature on a record says that the signer stands behind it. A claim is a second, nameless record of the same
+    /// object, whose signature says that the signer built it. Readers that know no claims never ask for one.
+    pub fn claim_key(key: &Hash) -> Hash {
+        Hash::tagged("drv builder claim 1", key)
+    }
+
+    pub fn claim(&self) -> Self {
+        Self::built(Self::claim_key(&self.key), self.object, "")
+    }
+
+    pub fn is_claim(&self) -> bool {
+        self.name.is_empty()
+    }
+
     pub fn signed_bytes(&self) -> Vec<u8> {
         encoding::encode(&("drv record 1", self.key, self.object))
     }
@@ -72,6 +88,11 @@ impl Store {
     /// Like [`Self::records`], for each of many keys.
     pub fn records_of(&self, keys: &[Hash]) -> Result<Vec<Vec<Record>>> {
         self.index.records_of(keys)
+    }
+
+    /// Returns the claims of other builders that a key gives an object.
+    pub fn claims(&self, key: &Hash, object: &Hash) -> Result<Option<Record>> {
+        Ok(self.records(&Record::claim_key(key))?.into_iter().find(|claims| claims.object == *object))
     }
 
     /// The records made under a derivation's name, oldest first.

@@ -220,7 +220,14 @@ fn a_damaged_local_object_stops_a_push_with_nothing_published() {
     let alice = Member::new("alice");
     for (name, file) in [("lib", "lib/numbers"), ("app", "copy")] {
         let file = realise(&alice, name).ok().path().join(file);
-        fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
+        // A failing disk changes neither the mode nor the time, so only a read of the bytes finds this.
+        let flip = |file: &Path| {
+            let before = file.metadata().unwrap();
+            fs::set_permissions(file, PermissionsExt::from_mode(0o644)).unwrap();
+            flip(file);
+            fs::File::open(file).unwrap().file().set_modified(before.modified().unwrap()).unwrap();
+            fs::set_permissions(file, before.permissions()).unwrap();
+        };
         flip(&file);
         alice.push_to(&alice.cache(), "app").fails().says("is damaged").says("drv verify --repair");
         assert!(alice.cached("").is_empty());

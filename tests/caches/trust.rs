@@ -100,7 +100,8 @@ fn a_second_key_adds_its_signature_and_uploads_no_data() {
     let packs =
         || Vec::from_iter(alice.cached("packs").into_iter().map(|it| (it.metadata().unwrap().modified().unwrap(), it)));
     let before = packs();
-    let records = alice.cached("records").len();
+    // Each record has a claim beside it.
+    let records = alice.cached("records").len() / 2;
     let pushed = carol.push_to(&alice.cache(), "app").ok().json();
     assert_eq!(pushed, serde_json::json!({ "objects": 0, "records": records, "bytes": 0 }));
     assert_eq!(packs(), before);

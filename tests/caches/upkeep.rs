@@ -49,7 +49,7 @@ fn info_counts_what_is_there_and_a_wrong_url_is_no_empty_cache() {
     assert_eq!([&info["objects"], &info["packs"], &info["unused_size"]], [2, 1, 0]);
     assert_eq!(
         [&info["records"], &info["size"]],
-        [alice.cached("records").len() as u64, size_of(&alice.path("cache"))]
+        [alice.cached("records").len() as u64 / 2, size_of(&alice.path("cache"))]
     );
     assert!(alice.drv("cache info ./cache").ok().stdout.contains(&alice.key));
     let server = Serve::start(&alice, "");

@@ -268,3 +268,35 @@ fn a_company_proxy_and_authority_serve_apt() {
     company.behind(on_host(&s, &format!("deb {} bookworm main", company.url("debian")), "realise a")).ok();
     assert_eq!(s.read("result/usr/share/lib"), "1.0\n");
 }
+
+#[test]
+#[ignore = "needs apt and gpg"]
+fn update_moves_one_entry_of_the_lock_and_keeps_the_bytes_of_the_others() {
+    let s = locked();
+    let server = archive(&s);
+    let sources = format!("deb {} bookworm main\n", server.url("debian"));
+    let other =
+        format!("\n# Mine.\n[locked.b]\nquery = {{ suite = 'sid', debs = ['x'] }}\nsnapshot = '{TIME}'\nfiles = []\n");
+    s.write("derivations/drv.lock", (s.read("derivations/drv.lock") + &other).replace('\n', "\r\n"));
+    let before = sh(s.dir(), "cat derivations/*");
+    on_host(&s, &sources, "update a --to nowhere").fails();
+    on_host(&s, &sources, "update a --to bookworm --dry-run").ok();
+    assert_eq!(sh(s.dir(), "cat derivations/*"), before);
+
+    let text = on_host(&s, &sources, "update a --to bookworm").ok().stdout;
+    assert!(text.contains("a.hello\n  - 1+ds-1\n  + 3:1-1\n"), "{text}");
+    assert_eq!(s.read("derivations/a.toml"), "[source.a]\ndebian = 'hello'\nsuite = 'bookworm'\nstrip = 1\n");
+    let lock = s.read("derivations/drv.lock");
+    assert!(lock.ends_with(&other.replace('\n', "\r\n")) && !lock.replace("\r\n", "").contains('\n'), "{lock}");
+    on_host(&s, &sources, "realise a --locked").ok();
+    assert!(on_host(&s, &sources, "update a").ok().stdout.contains("up to date"));
+
+    s.write("derivations/t.toml", "toolchain.t.packages = ['lib'] # few\ntoolchain.u = { packages = ['extra'] }\n");
+    for name in ["t", "u"] {
+        on_host(&s, &sources, &format!("update {name} --to bookworm")).ok();
+    }
+    let expected = "toolchain.t.packages = ['lib'] # few\ntoolchain.t.suite = \"bookworm\"\n\
+                    toolchain.u = { packages = ['extra'], suite = \"bookworm\" }\n";
+    assert_eq!(s.read("derivations/t.toml"), expected);
+    on_host(&s, &sources, "realise t u --locked").ok();
+}

@@ -6,11 +6,11 @@ use super::{MANIFEST, MANIFEST_0_12};
 use crate::recipes::listed;
 use crate::support::*;
 
-const OWN: &str = "native/release-inputs.json";
+pub const OWN: &str = "native/release-inputs.json";
 const LOOM_PATCH: &str = "patches/loom/0005-materialize-encoding-config.patch";
 
 /// Returns a checkout with this manifest. Each patch is a file that holds its own path, and has that file's hash.
-fn checkout(manifest: &str) -> Space {
+pub fn checkout(manifest: &str) -> Space {
     let s = Space::new();
     let parsed: Value = serde_json::from_str(manifest).unwrap();
     let mut text = manifest.to_owned();
@@ -119,14 +119,14 @@ fn an_edited_patch_is_refused_by_a_warm_store_and_an_empty_one_until_it_is_accep
         let old = patch_set(&s, "").ok().path();
         s.write(path, "edited");
         let warm = patch_set(&s, "").fails();
-        warm.says(format!("`{path}` has changed")).says(format!("\"{}\"", sha256("edited")));
+        warm.says(format!("`{path}` has changed")).says("`drv update pins/hrx-system`");
         assert_eq!(patch_set(&s, "").env("DRV_STORE", s.path("empty")).fails().stderr, warm.stderr);
         s.drv("realise hrx --dry-run --offline").fails().says(path);
         s.drv("list").ok().says(format!("warning: `{path}` has changed"));
 
         let key = path.trim_start_matches("patches/loom/");
         let overridden = patch_set(&s, &format!("--override pins/patches/{key}={path}")).ok().path();
-        s.write(OWN, s.read(OWN).replace(&sha256(path), &sha256("edited")));
+        s.drv("update hrx --offline").ok();
         let new = patch_set(&s, "").ok().path();
         assert!(new != old && new == overridden);
     }
@@ -141,7 +141,9 @@ fn an_edited_patch_is_refused_in_any_folder_of_patches() {
     s.write("fixes/a.patch", "old");
     patch_set(&s, "").ok();
     s.write("fixes/a.patch", "new");
-    patch_set(&s, "").fails().says("fixes/a.patch` has changed").says(sha256("new"));
+    patch_set(&s, "").fails().says("fixes/a.patch` has changed");
+    s.drv("update hrx-system --offline").ok();
+    assert!(s.read("m.json").contains(&sha256("new")));
 }
 
 #[test]
@@ -152,12 +154,10 @@ fn new_and_removed_patches_are_all_named_at_once() {
         s.write(path, "new");
     }
     std::fs::remove_file(s.path(LOOM_PATCH)).unwrap();
-    let hash = sha256("new");
     for flags in [String::new(), format!("-f {OWN}")] {
         let output = patch_set(&s, &flags).fails();
-        output.says(format!("add `\"0099-new.patch\": \"{hash}\"` to `hrx.patches` in `{OWN}`"));
-        output.says(format!("add `\"native/amdf/new.patch\": \"{hash}\"` to `native_patches`"));
-        output.says("remove `0005-materialize-encoding-config.patch` from `hrx.patches`");
+        output.says("0099-new.patch` is new").says("native/amdf/new.patch` is new");
+        output.says("0005-materialize-encoding-config.patch`, which is not there").says("`drv update ");
         assert!(!output.stderr.contains("._0099"));
     }
     s.drv("list rocm").ok();

@@ -192,8 +192,8 @@ fn a_line_added_to_a_patch_is_refused_and_then_built(run: &Rehearsal) {
         "{old}diff --git a/added b/added\nnew file mode 100644\n--- /dev/null\n+++ b/added\n@@ -0,0 +1 @@\n+a\n"
     );
     run.checkout.write(&path, &new);
-    run.realise("hrx").fails().says(&path).says(sha256(&new));
-    run.checkout.edit_manifest(&sha256(old), &sha256(&new));
+    run.realise("hrx").fails().says(&path);
+    run.s.drv("update hrx").within(&run.checkout.dir).ok();
     let output = run.realise("hrx").ok();
     assert!(output.built().contains(&"hrx-libraries".into()));
     assert!(run.s.read(output.path().join("provenance.json")).contains(&sha256(new)));

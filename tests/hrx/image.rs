@@ -1,9 +1,5 @@
 //! A stand-in for the manifest's image.
 
-use std::process::{Command, Stdio};
-
-use serde_json::json;
-
 use crate::support::*;
 
 /// Serves a small Debian that has no compiler, like the real image. Returns the registry and the image's reference.
@@ -13,12 +9,7 @@ pub fn serve(s: &Space) -> (Daemon, String) {
         "toolchain.base.packages = ['dash', 'bash', 'coreutils', 'sed', 'grep', 'findutils', 'tar', 'gzip']",
     );
     let root = s.drv("realise base -f base --no-link").ok().path();
-    let port = free_port();
-    let storage = json!({ "filesystem": { "rootdirectory": s.path("registry") } });
-    let config = json!({ "version": "0.1", "storage": storage, "http": { "addr": format!("127.0.0.1:{port}") } });
-    let mut registry = Command::new("docker-registry");
-    registry.arg("serve").arg(s.write("registry.yml", config.to_string())).stdout(Stdio::null()).stderr(Stdio::null());
-    let registry = Daemon::start(registry, port);
+    let (registry, port) = docker_registry(s);
     let script = format!(
         r#"cp -R {root:?} root; chmod -R u+w root; mkdir -p root/var/lib/dpkg root/etc/apt
         for deb in $(find store -name '*.deb'); do dpkg-deb -f "$deb"; printf 'Status: install ok installed\n\n'; done \

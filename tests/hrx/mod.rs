@@ -6,6 +6,7 @@ mod image;
 mod preimage;
 mod rehearsal;
 mod stand_ins;
+mod update;
 mod upstream;
 
 use std::collections::BTreeSet;

@@ -2,6 +2,7 @@
 
 mod kinds;
 mod linkage;
+mod needed_by;
 mod scheduling;
 
 use std::os::unix::fs::MetadataExt;

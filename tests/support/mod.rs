@@ -1,14 +1,16 @@
 //! What the tests share: a space to run drv in, toolchains made of the host's programs, and servers.
 
 mod drv;
+mod git;
 mod rng;
 mod server;
 mod space;
 mod toolchain;
 
 pub use drv::{Drv, Output};
+pub use git::git;
 pub use rng::Rng;
-pub use server::{Daemon, Request, Server, free_port, reply};
+pub use server::{Daemon, Request, Server, docker_registry, free_port, reply};
 pub use space::{Space, USER};
 pub use toolchain::host_toolchain;
 

@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use super::wait_until;
+use super::{Space, wait_until};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -135,4 +135,15 @@ impl Drop for Daemon {
         _ = killpg(Pid::from_raw(self.0.id() as i32), Signal::SIGKILL);
         _ = self.0.wait();
     }
+}
+
+/// Starts Docker's own registry, and returns it with its port.
+pub fn docker_registry(s: &Space) -> (Daemon, u16) {
+    let port = free_port();
+    let storage = serde_json::json!({ "filesystem": { "rootdirectory": s.path("registry") } });
+    let config =
+        serde_json::json!({ "version": "0.1", "storage": storage, "http": { "addr": format!("127.0.0.1:{port}") } });
+    let mut registry = Command::new("docker-registry");
+    registry.arg("serve").arg(s.write("registry.yml", config.to_string())).stdout(Stdio::null()).stderr(Stdio::null());
+    (Daemon::start(registry, port), port)
 }

@@ -4,7 +4,7 @@
 //! So a cache needs no new kind of file, and the rules of trust, collection and verification already cover it. Pulled
 //! entries are read where they lie and never join the store's own, so they stop counting when their key is not trusted.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use fs_err as fs;
@@ -13,7 +13,7 @@ use super::entries::index;
 use super::report::{EntryName, UsedEntries};
 use crate::builder::Context;
 use crate::derivation::Build;
-use crate::store::{self, Record, Store};
+use crate::store::{self, Object, Record, Store};
 use crate::tree::{Dir, Hash, Name, Node, Sink, TreePath};
 use crate::watch::Watch;
 
@@ -28,27 +28,31 @@ fn label(name: &str) -> String {
     format!("{}-commands", name.rsplit('/').next().unwrap_or(name))
 }
 
-/// Returns the paths of the bundles that trusted keys have signed. A cache that fails only has none.
-pub fn fetch(context: Context, name: &str, key: &Hash, watch: &Watch) -> Vec<PathBuf> {
+/// Returns the bundles that trusted keys have signed. A cache that fails only has none.
+pub fn fetch(context: Context, name: &str, key: &Hash, watch: &Watch) -> Vec<Object> {
     let Context { store, caches, .. } = context;
-    let mut records = caches.records(key);
+    let mut records = caches.records(store, key);
     if records.is_empty() {
         // The bundles that were pulled earlier still serve when no cache can be reached.
         records = store.records(key).unwrap_or_default();
-        records.retain(|record| !record.built_here && caches.trust().accepts(record));
+        records.retain(|record| !record.built_here && caches.trust().accepts(store, record));
     }
-    let mut paths = Vec::new();
+    let mut bundles = Vec::new();
     for record in records {
         let object = match store.object(&record.object) {
             Ok(Some(object)) => Some(object),
             _ => caches.pull(store, &record.object, &label(name), None, &watch.child()).ok().flatten(),
         };
         if let Some(object) = object {
-            paths.push(object.path);
-            _ = store.add_record(record);
+            bundles.push(object);
+            _ = store.add_record_with_inputs(Record { name: label(name), ..record }, &[]);
         }
     }
-    paths
+    bundles
+}
+
+pub fn paths(bundles: &[Object]) -> Vec<PathBuf> {
+    bundles.iter().map(|bundle| bundle.path.clone()).collect()
 }
 
 /// Makes a bundle of the entries that were used by the build with the record key `build_key`, and returns the record
@@ -57,13 +61,14 @@ pub fn bundle(store: &Store, name: &str, build_key: &Hash, watch: &Watch) -> sto
     let Some(UsedEntries { bundle_key, entries }) = UsedEntries::load(store, build_key) else { return Ok(None) };
     let mut pulled_bundles = Vec::new();
     for record in store.records(&bundle_key)? {
-        pulled_bundles.extend(store.object(&record.object)?.map(|object| object.path));
+        pulled_bundles.extend(store.object(&record.object)?);
     }
     let pulled: HashMap<_, _> =
-        index(&pulled_bundles).into_values().flatten().map(|entry| (EntryName::of(&entry), entry)).collect();
+        index(&paths(&pulled_bundles)).into_values().flatten().map(|entry| (EntryName::of(&entry), entry)).collect();
 
     let staging = store.staging(watch)?;
     let mut tree = Dir::default();
+    let mut borrowed = BTreeSet::new();
     for used in &entries {
         let entry = store.command_entry(&used.key(), &used.hash).or_else(|| pulled.get(used).cloned());
         let Some(entry) = entry else { continue };
@@ -72,11 +77,17 @@ pub fn bundle(store: &Store, name: &str, build_key: &Hash, watch: &Watch) -> sto
         let file = staging.write(&TreePath::default().join(&file_name), false, &mut source)?;
         if file.hash == entry.hash {
             tree.entries_mut().insert(file_name, Node::File(file));
+            let holder = pulled_bundles.iter().find(|bundle| entry.path.starts_with(&bundle.path));
+            borrowed.extend(holder.map(|bundle| (bundle_key, bundle.hash)));
         }
     }
     if tree.entries().is_empty() {
         return Ok(None);
     }
     let object = store.commit(staging.finish(tree.into())?, &label(name), &[])?;
-    Ok(Some(Record::built(bundle_key, object.hash, &label(name))))
+    let record = Record::built(bundle_key, object.hash, &label(name));
+    if !borrowed.is_empty() {
+        store.note_borrowed(&record, &Vec::from_iter(borrowed))?;
+    }
+    Ok(Some(record))
 }

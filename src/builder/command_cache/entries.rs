@@ -1,18 +1,19 @@
 //! The places where a build finds entries: the store, a cluster's shared directory, and the bundles of a team's caches.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use fs_err as fs;
+use parking_lot::Mutex;
 
 use super::bundle;
 use super::entry::Entry;
 use super::report::{EntryName, Report};
 use crate::builder::Context;
-use crate::store::{CommandEntry, Store};
+use crate::store::{CommandEntry, Object, RecordId, Store};
 use crate::tree::{Hash, Short};
 use crate::watch::Watch;
 
@@ -53,7 +54,9 @@ pub struct Entries<'a> {
     bundle_key: Hash,
     shared_dir: Option<PathBuf>,
     shared: OnceLock<Index>,
-    bundled: OnceLock<Index>,
+    bundled: OnceLock<(Vec<Object>, Index)>,
+    /// The build has replayed entries of these bundles.
+    borrowed: Mutex<BTreeSet<RecordId>>,
     misses: AtomicUsize,
     has_warned: AtomicBool,
     watch: &'a Watch,
@@ -68,6 +71,7 @@ impl<'a> Entries<'a> {
             shared_dir: context.commands.shared_dir.as_deref().map(|dir| shared_dir_of(dir, &bundle_key)),
             shared: OnceLock::new(),
             bundled: OnceLock::new(),
+            borrowed: Mutex::default(),
             misses: AtomicUsize::new(0),
             has_warned: AtomicBool::new(false),
             watch,
@@ -88,8 +92,11 @@ impl<'a> Entries<'a> {
         {
             return Vec::new();
         }
-        let bundled =
-            self.bundled.get_or_init(|| index(&bundle::fetch(self.context, self.name, &self.bundle_key, self.watch)));
+        let (_, bundled) = self.bundled.get_or_init(|| {
+            let bundles = bundle::fetch(self.context, self.name, &self.bundle_key, self.watch);
+            let entries = index(&bundle::paths(&bundles));
+            (bundles, entries)
+        });
         bundled.get(&key.leading()).cloned().unwrap_or_default()
     }
 
@@ -117,6 +124,14 @@ impl<'a> Entries<'a> {
     pub fn mark_used(&self, stored: &CommandEntry) {
         self.context.store.touch_command_entry(stored);
         self.share(stored);
+        let mut bundles = self.bundled.get().into_iter().flat_map(|(bundles, _)| bundles);
+        if let Some(bundle) = bundles.find(|bundle| stored.path.starts_with(&bundle.path)) {
+            self.borrowed.lock().insert((self.bundle_key, bundle.hash));
+        }
+    }
+
+    pub fn borrowed_bundles(&self) -> Vec<RecordId> {
+        self.borrowed.lock().iter().copied().collect()
     }
 
     pub fn add(&self, key: &Hash, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<CommandEntry> {

@@ -46,7 +46,7 @@ use parking_lot::Mutex;
 use super::{Context, Job};
 use crate::derivation::{Build, Role};
 use crate::sandbox::{self, Spec, Usage};
-use crate::store::Store;
+use crate::store::{RecordId, Store};
 use crate::tree::Hash;
 use crate::watch::{TICK, Watch};
 use connection::Connection;
@@ -66,6 +66,7 @@ pub struct CommandCache {
     is_second_build: bool,
     cannot_observe: AtomicBool,
     counts: Mutex<BTreeMap<String, Counts>>,
+    borrowed: Mutex<BTreeMap<Hash, Vec<RecordId>>>,
 }
 
 impl CommandCache {
@@ -83,6 +84,11 @@ impl CommandCache {
     /// Returns the counts of each build that has used the launcher, by its name.
     pub fn counts(&self) -> BTreeMap<String, Counts> {
         self.counts.lock().clone()
+    }
+
+    /// Returns the bundles of a team's caches from which the build with this record key replayed commands.
+    pub fn borrowed_bundles(&self, key: &Hash) -> Vec<RecordId> {
+        self.borrowed.lock().get(key).cloned().unwrap_or_default()
     }
 
     /// Keeps the report of a build for `why --commands`, `push --commands` and the run's counts.
@@ -169,6 +175,7 @@ pub fn run(
         drop(end_of_build);
         usage
     });
+    cache.borrowed.lock().insert(job.key, server.entries.borrowed_bundles());
     let mut report = server.report.into_inner();
     if !report.commands.is_empty() && !cache.is_second_build {
         report.explain_new_keys(store, job.name);

@@ -7,6 +7,7 @@
 mod finding;
 mod installation;
 mod loader;
+pub mod needed;
 mod paths;
 #[cfg(test)]
 mod tests;
@@ -108,9 +109,12 @@ fn refuse_sandbox_runpaths(linked: &[Linked], build: &Build) -> Result<()> {
     Ok(())
 }
 
+fn is_runtime(library: &str) -> bool {
+    library.split_once(".so").is_some_and(|(stem, _)| RUNTIMES.contains(&stem))
+}
+
 fn is_from_host(library: &str, build: &Build) -> bool {
-    let is_runtime = library.split_once(".so").is_some_and(|(stem, _)| RUNTIMES.contains(&stem));
-    is_runtime || build.host_libraries.contains(library)
+    is_runtime(library) || build.host_libraries.contains(library)
 }
 
 /// Returns the names of all files and symlinks in a tree.

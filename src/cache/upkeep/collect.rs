@@ -9,7 +9,7 @@ use super::inventory::{CachedObject, Inventory};
 use super::plan::{Plan, Policy};
 use crate::cache::audit::Audit;
 use crate::cache::backend::{Backend, Role};
-use crate::cache::format::{self, PACKS, Pack, Placed, RECORDS};
+use crate::cache::format::{self, PACKS, Pack, Placed};
 use crate::cache::gc_lock::{GcGuard, GcLock};
 use crate::cache::parallel::{REQUESTS, each};
 use crate::cache::{Result, pack};
@@ -39,11 +39,11 @@ pub fn collect(url: &str, policy: Policy, dry_run: bool, watch: &Watch) -> Resul
             super::delete(guard, &Vec::from_iter(plan.files.iter().map(|file| &file.key)))?;
             Rewrite { cache, guard, inventory: &inventory, audit: Audit::default(), watch }.run(&mut plan)?;
         }
-        let count = |dir| plan.files.iter().filter(|file| file.key.starts_with(dir)).count();
+        let deleted = || plan.files.iter().map(|file| file.key.as_str());
         Ok(Collected {
             objects: plan.dropped.iter().map(|object| object.title()).collect(),
-            records: count(RECORDS),
-            packs: count(PACKS),
+            records: format::count_records(deleted()),
+            packs: deleted().filter(|key| key.starts_with(PACKS)).count(),
             rewritten_packs: plan.rewritten.len(),
             freed: plan.freed,
             size: inventory.size().saturating_sub(plan.freed),

@@ -135,7 +135,7 @@ pub fn info(url: &str, watch: &Watch) -> Result<Info> {
     let signers = cache.signers(watch)?.unwrap_or_default();
     Ok(Info {
         objects: inventory.objects.len(),
-        records: inventory.under(RECORDS).count(),
+        records: format::count_records(inventory.under(RECORDS).map(|file| file.key.as_str())),
         packs: inventory.under(PACKS).count(),
         size: inventory.size(),
         unpacked_size: inventory.objects.values().map(|object| object.size).sum(),

@@ -102,7 +102,7 @@ impl Verifier<'_> {
         }
         let verified = Verified {
             objects: inventory.under(OBJECTS).count(),
-            records: records.len(),
+            records: format::count_records(records.iter().map(|file| file.key.as_str())),
             damaged: of_records.into_iter().chain(of_objects).flatten().chain(inventory.damaged.clone()).collect(),
             lost: format::distinct(lost.iter().map(|hash| inventory.objects[hash].title())),
         };

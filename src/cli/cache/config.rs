@@ -111,3 +111,13 @@ pub fn remove(entries: &[String], cx: &Context) -> Result<()> {
     }
     config.write()
 }
+
+/// Takes a key out of the settings file, under whatever names it has there.
+pub fn distrust(key: &PublicKey, cx: &Context) -> Result<()> {
+    let mut config = Config::read(&cx.settings.file)?;
+    if !config.remove(TRUST, |entry| entry.parse().is_ok_and(|entry: PublicKey| entry == *key)) {
+        return Ok(());
+    }
+    note!("removed `{}` from `{TRUST}` in `{}`", key.name(), config.path.display());
+    config.write()
+}

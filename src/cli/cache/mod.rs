@@ -1,6 +1,7 @@
 //! `drv cache`
 
-mod config;
+mod compare;
+pub mod config;
 mod upkeep;
 
 use std::time::Duration;
@@ -45,6 +46,9 @@ enum Command {
         /// The cache
         url: String,
     },
+    /// Say who signed what for each build, and which files differ where builders disagree
+    #[command(after_help = "Example:\n  drv cache compare s3://team-cache https://second.example.org rocm")]
+    Compare(Box<compare::Args>),
     /// Read all of a cache, and check every record and byte
     #[command(after_help = "Example:\n  drv cache verify file:///srv/cache --repair")]
     Verify {
@@ -83,6 +87,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         Command::List => config::list(cx),
         Command::Remove { entries } => config::remove(&entries, cx),
         Command::Info { url } => upkeep::info(&url, cx),
+        Command::Compare(args) => compare::run(*args, cx),
         Command::Verify { url, repair } => upkeep::verify(&url, repair, cx),
         Command::Gc { url, older_than, max_size, dry_run } => {
             upkeep::gc(&url, Policy { older_than, max_size }, dry_run, cx)

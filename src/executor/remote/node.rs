@@ -43,7 +43,7 @@ fn build(ticket: &Value, folder: &Folder, store: &Path, watch: &Watch) -> Report
     let mut commands = CommandCache::new(ticket.command_cache, ticket.command_cache_size);
     commands.shared_dir = folder.spool().map(Into::into);
     // A node has no keys to trust, so it takes no commands from a cache.
-    let caches = &Caches::new(&[], &[], true, watch).map_err(Error::from)?;
+    let caches = &Caches::new(&[], Default::default(), true, watch).map_err(Error::from)?;
     let context = Context { store: &store, caches, commands: &commands, keep_failed: ticket.keep_failed };
     let made = builder::build(context, &job, &ticket.build, &folder.log_path(), watch).map_err(|error| {
         let mut fault = Fault::from(Error::from(error));

@@ -20,7 +20,7 @@ pub struct CacheTransfer {
 }
 
 fn reader(url: &str, watch: &Watch) -> Result<Arc<Caches>> {
-    Ok(Arc::new(Caches::new(&[url.into()], &[], false, watch)?))
+    Ok(Arc::new(Caches::new(&[url.into()], Default::default(), false, watch)?))
 }
 
 impl CacheTransfer {

@@ -153,7 +153,7 @@ impl CauseList<'_> {
     }
 
     pub fn json(&self) -> Value {
-        let causes = self.causes.iter().map(|Cause { change, vertices }| {
+        let causes = self.causes.iter().map(|Cause { change, vertices, .. }| {
             let step = |&vertex: &usize| {
                 let link = |link| json!({"name": self.name(link), "state": self.run.results[link].state});
                 let origin = &self.run.outline.vertices[vertex].origin;

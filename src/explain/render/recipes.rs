@@ -48,7 +48,7 @@ impl RecipeDiff {
     pub fn markdown(&self, limit: usize) -> String {
         let mut comment = Comment::new(&self.summary());
         let shown = &self.causes[..self.causes.len().min(limit)];
-        let rows = shown.iter().map(|Cause { change, vertices }| {
+        let rows = shown.iter().map(|Cause { change, vertices, .. }| {
             let [old, new] =
                 [&change.old, &change.new].map(|value| value.as_deref().filter(|_| change.lines.is_none()));
             let what = cell(Some(&*change.what).filter(|what| !what.is_empty()));

@@ -3,10 +3,15 @@
 //! Nothing is checked out. The tree is the commit's raw blobs, so no setting and no installed tool can change it.
 
 mod checkout;
+mod history;
 mod repository;
 mod submodules;
 mod tree_row;
 mod upstream;
+mod work_tree;
+
+pub use history::Commit;
+pub use work_tree::WorkTree;
 
 use super::mirror::Mirrors;
 use super::place::{Place, search};
@@ -64,6 +69,10 @@ impl Walk<'_> {
 
     /// Brings the commit into the repository from a mirror's pack, or else from upstream. Returns whether a mirror had it.
     fn obtain(&self, repository: &Repository, may_be_local: bool) -> Result<bool> {
+        // The commit may have come with the history of another.
+        if repository.path("HEAD").exists() && repository.mark_complete().is_ok() {
+            return Ok(false);
+        }
         let packs = self.mirrors.named(&pack_path(&repository.git.rev), self.watch);
         let packs = packs.into_iter().filter(|place| !self.offline || place.is_available_offline());
         search(packs.map(Some).chain([None]), self.watch, |pack| match pack {
@@ -94,6 +103,18 @@ impl Fetcher<'_> {
             self.walk(git, mirrors, self.options.offline, watch, &mut |from, all| checkout.add(from, all))?;
         let tree = checkout.finish(git);
         Ok(Fetched { staged: staging.finish(tree.into())?, url: (!mirrored).then(|| git.url.clone()) })
+    }
+
+    /// Lists the submodules that are fetched with a commit, without those nested in them.
+    pub fn submodules(&self, git: &Git, watch: &Watch) -> Result<Vec<(TreePath, Git)>> {
+        let mut submodules = None;
+        self.walk(git, &self.mirrors, self.options.offline, watch, &mut |repository, entries| {
+            if submodules.is_none() {
+                submodules = Some(submodules::chosen(repository, entries, &TreePath::default(), watch)?);
+            }
+            Ok(())
+        })?;
+        Ok(submodules.unwrap_or_default())
     }
 
     pub(super) fn git_is_available_offline(&self, git: &Git, watch: &Watch) -> bool {

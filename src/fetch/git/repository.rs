@@ -21,7 +21,7 @@ use crate::tree::TreePath;
 use crate::watch::Watch;
 
 /// These variables are set when drv runs from a hook or `git rebase --exec`. They describe another repository.
-const FOREIGN_VARIABLES: [&str; 12] = [
+pub const FOREIGN_VARIABLES: [&str; 12] = [
     "GIT_CONFIG",
     "GIT_GRAFT_FILE",
     "GIT_WORK_TREE",

@@ -1,7 +1,7 @@
 //! Getting one commit from its repository, with as little history as the server allows.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use bstr::ByteSlice;
 
@@ -9,6 +9,7 @@ use super::repository::Repository;
 use crate::fetch::place::local_path;
 use crate::fetch::{Error, Result, program};
 use crate::http::RetryPolicy;
+use crate::limit;
 
 /// git gets this many times the usual stall timeout, because a server may count objects for long without reporting it.
 const STALL_FACTOR: u32 = 4;
@@ -43,7 +44,13 @@ pub fn is_available_offline(repository: &Repository) -> bool {
         .is_ok_and(|folder| folder.is_some_and(|it| it.exists() || it.with_added_extension("git").exists()))
 }
 
-pub fn fetch(repository: &Repository, retry_policy: RetryPolicy, offline: bool, may_be_local: bool) -> Result<()> {
+/// Prepares the repository for talking to its upstream, if that may be done.
+fn connect<'a>(
+    repository: &'a Repository,
+    retry_policy: RetryPolicy,
+    offline: bool,
+    may_be_local: bool,
+) -> Result<Remote<'a>> {
     let place = repository.place();
     let git = repository.git;
     if offline && folder(repository)?.is_none() {
@@ -55,7 +62,43 @@ pub fn fetch(repository: &Repository, retry_policy: RetryPolicy, offline: bool, 
             .with_hint("list the other submodules under `submodules`"));
     }
     repository.prepare()?;
-    let remote = Remote { repository, retry_policy, may_be_local };
+    Ok(Remote { repository, retry_policy, may_be_local })
+}
+
+/// Returns the lines of `git ls-remote` for these patterns.
+pub fn list_refs(
+    repository: &Repository,
+    retry_policy: RetryPolicy,
+    offline: bool,
+    patterns: &[&str],
+) -> Result<String> {
+    Ok(connect(repository, retry_policy, offline, true)?.run(&["ls-remote"], patterns)?.to_str_lossy().into())
+}
+
+/// Fetches `commits` with all their history. With no commits, it fetches every branch and tag.
+pub fn fetch_history(
+    repository: &Repository,
+    retry_policy: RetryPolicy,
+    offline: bool,
+    commits: &[&str],
+) -> Result<()> {
+    let remote = connect(repository, retry_policy, offline, true)?;
+    let fetch = |refspecs: &[&str]| {
+        let deepen = if repository.path("shallow").exists() { "--unshallow" } else { "--update-shallow" };
+        remote.fetch(&[deepen], refspecs)
+    };
+    let refspecs: Vec<_> = commits.iter().map(|rev| format!("+{rev}:refs/drv/{rev}")).collect();
+    // Some servers send only what a reference names.
+    if commits.is_empty() || fetch(&Vec::from_iter(refspecs.iter().map(String::as_str))).is_err() {
+        fetch(&[BRANCHES, TAGS])?;
+    }
+    Ok(())
+}
+
+pub fn fetch(repository: &Repository, retry_policy: RetryPolicy, offline: bool, may_be_local: bool) -> Result<()> {
+    let place = repository.place();
+    let git = repository.git;
+    let remote = connect(repository, retry_policy, offline, may_be_local)?;
     let Err(refusal) = remote.fetch(&["--depth=1"], &[&format!("+{}:{}", git.rev, repository.reference())]) else {
         return Ok(());
     };
@@ -102,7 +145,7 @@ impl Remote<'_> {
         }
     }
 
-    fn run(&self, before: &[&str], after: &[&str]) -> Result<()> {
+    fn run(&self, before: &[&str], after: &[&str]) -> Result<Vec<u8>> {
         let repository = self.repository;
         let url = repository.git.url.as_str();
         let mut git = repository.command(&[before, &["--", url], after].concat());
@@ -118,7 +161,8 @@ impl Remote<'_> {
             git.env("GIT_SSL_CAINFO", authorities);
         }
         let stall_timeout = self.retry_policy.stall.saturating_mul(STALL_FACTOR);
-        let discard = |output: &mut _| Ok(io::copy(output, &mut io::sink())?);
-        program::stream(&mut git, &repository.place(), stall_timeout, repository.watch, discard).map(drop)
+        program::stream(&mut git, &repository.place(), stall_timeout, repository.watch, |output| {
+            Ok(limit::REPLY_SIZE.read(output)?)
+        })
     }
 }

@@ -19,6 +19,7 @@ use super::download_dir::DownloadDir;
 use super::mirror::{self, Mirrors};
 use super::place::search;
 use super::receive::{Downloaded, Receiver};
+use super::transfer::Expected;
 use super::{Error, Fetched, Fetcher, Result, export, joined};
 use crate::derivation::{Action, Download, Image, Pin};
 use crate::tree::Dir;
@@ -59,6 +60,21 @@ impl Fetcher<'_> {
         let has_answered = pull.registry.is_some_and(|registry| registry.has_answered());
         let url = Action::Image(image.clone()).locations().pop().filter(|_| has_answered);
         Ok(Fetched { staged: staging.finish(root.into())?, url })
+    }
+
+    /// Returns the digest that a tag has now.
+    pub fn resolve_tag(&self, repository: &str, tag: &str, watch: &Watch) -> Result<Pin> {
+        let is_tag_char = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        if !(1..=128).contains(&tag.len()) || !tag.chars().all(is_tag_char) || tag.starts_with(['.', '-']) {
+            return Err(Error::refused(
+                format!("`{tag}` is not an image's tag"),
+                "give the tag alone, as in `--to 26.04`",
+            ));
+        }
+        let expected = Expected { pin: None, size: None, limit: &limit::REPLY_SIZE };
+        let downloaded = Registry::new(self, repository)?.request("manifests", tag, expected, watch)?;
+        Document::parse(&fs::read(&downloaded.path)?)?;
+        Ok(downloaded.pin)
     }
 
     pub(super) fn image_is_available_offline(&self, image: &Image, watch: &Watch) -> bool {

@@ -73,20 +73,29 @@ impl<'a> Registry<'a> {
 
     pub fn get(&self, blob: &Blob, watch: &Watch) -> Result<Downloaded> {
         let digest: String = blob.pin.digests().map(|(algorithm, hex)| format!("{algorithm}:{hex}")).collect();
-        let url = format!("{}v2/{}/{}/{digest}", self.origin.lock(), self.name, blob.section);
+        self.request(
+            blob.section,
+            &digest,
+            Expected { pin: Some(&blob.pin), size: blob.size, limit: blob.limit },
+            watch,
+        )
+    }
+
+    /// Downloads a manifest or a blob. `reference` is a digest, or a manifest's tag.
+    pub fn request(&self, section: &str, reference: &str, expected: Expected, watch: &Watch) -> Result<Downloaded> {
+        let url = format!("{}v2/{}/{section}/{reference}", self.origin.lock(), self.name);
         if self.fetcher.options.offline {
             return Err(Error::Offline(url));
         }
-        let accepted = if blob.section == "manifests" { MEDIA_TYPES.join(", ") } else { "*/*".into() };
+        let accepted = if section == "manifests" { MEDIA_TYPES.join(", ") } else { "*/*".into() };
         let send = |request: Request| self.send(&request.header("accept", &accepted), &url, watch);
-        let expected = Expected { pin: Some(&blob.pin), size: blob.size, limit: blob.limit };
         match self.fetcher.download(&url, expected, &send, watch) {
             // A server that requires TLS answers plain HTTP with a 400.
             Err(Error::Http(http::Error { cause: http::Cause::Status(status), .. }))
                 if status == 400 && url.starts_with("http:") && !self.has_answered() =>
             {
                 _ = self.origin.lock().set_scheme("https");
-                self.get(blob, watch)
+                self.request(section, reference, expected, watch)
             }
             outcome => outcome.inspect(|_| self.has_answered.store(true, Relaxed)),
         }

@@ -2,7 +2,7 @@
 
 mod debian_source;
 mod merge;
-mod patch;
+pub mod patch;
 mod pick;
 mod toolchain;
 
@@ -27,7 +27,12 @@ pub fn make(realiser: &Realiser, job: &Job, watch: &Watch) -> Result<Made> {
                 keep_failed: realiser.keep_failed,
             };
             let made = realiser.executor.build(context, job, build, watch)?;
-            rejected::check_or_keep(store, job, build, &made.object, watch)?;
+            if realiser.commands.borrowed_bundles(&job.key).is_empty() {
+                rejected::check_or_keep(store, job, build, &made.object, watch)?;
+            } else {
+                // A later run would take a kept output for this store's own work.
+                rejected::check(store, job, build, &store.require(&made.object)?, watch)?;
+            }
             return Ok(made);
         }
         Action::Fetch { .. } | Action::FetchTree { .. } | Action::Git(_) | Action::Image(_) => {

@@ -6,7 +6,7 @@ use super::{Error, Job, Result, debian_source, directory, pick};
 use crate::derivation::{PatchFile, Role};
 use crate::limit;
 use crate::patch::{self, Patch};
-use crate::store::{Contents, Object, Staged, Store};
+use crate::store::{Contents, Object, Staged, Staging, Store};
 use crate::text::{some_of, without_bom};
 use crate::tree::{Dir, File, Name, Node, Sink, Source, TreePath};
 use crate::watch::Watch;
@@ -59,34 +59,51 @@ pub fn gather(store: &Store, job: &Job, files: &[PatchFile], watch: &Watch) -> R
     Ok(staging.finish(set.into())?)
 }
 
-pub fn apply(store: &Store, job: &Job, watch: &Watch) -> Result<Staged> {
-    let base = job.object(store, Role::Base)?;
-    let set = job.object(store, Role::Patches)?;
-    let original = directory(store, &base)?;
-    let mut staging = store.staging(watch)?;
-    staging.draw_on(&base, &original.clone().into());
+/// Applies the patches of a set in order, and passes each one's name and warnings, or its error, to `judge`. If that
+/// accepts an error, the patch is left out. Returns the tree before and after.
+pub fn apply_each(
+    store: &Store,
+    [base, set]: [&Object; 2],
+    staging: &mut Staging,
+    watch: &Watch,
+    mut judge: impl FnMut(&str, Result<Vec<String>, patch::Error>) -> Result<()>,
+) -> Result<[Dir; 2]> {
+    let original = directory(store, base)?;
+    staging.draw_on(base, &original.clone().into());
     let patches = store.listing(&set.hash)?;
-    let contents = Contents::of(&set, &patches);
-    let read = |name: &[u8]| read(&contents, &file_at(&set, &patches, &TreePath::parse(name)?)?);
+    let contents = Contents::of(set, &patches);
+    let read = |name: &[u8]| read(&contents, &file_at(set, &patches, &TreePath::parse(name)?)?);
     let mut tree = original.clone();
     for line in read(SERIES.as_bytes())?.lines() {
         watch.check()?;
         let (name, strip) = series_entry(line, &patches);
         let patch = Patch { name: &name.to_str_lossy(), bytes: &read(name)?, strip };
-        let applied = patch.apply(&tree, &staging, &staging).map_err(|error| Error::Patch(error.into()))?;
-        for warning in applied.warnings {
+        let warnings = patch.apply(&tree, staging, staging).map(|applied| {
+            tree = applied.tree;
+            applied.warnings
+        });
+        judge(patch.name, warnings)?;
+    }
+    Ok([original, tree])
+}
+
+pub fn apply(store: &Store, job: &Job, watch: &Watch) -> Result<Staged> {
+    let inputs = [&job.object(store, Role::Base)?, &job.object(store, Role::Patches)?];
+    let mut staging = store.staging(watch)?;
+    let [original, tree] = apply_each(store, inputs, &mut staging, watch, |_, warnings| {
+        for warning in warnings.map_err(|error| Error::Patch(error.into()))? {
             watch.warn(format!("in `{}`, {warning}", job.name));
         }
-        tree = applied.tree;
-    }
+        Ok(())
+    })?;
     let stale = patch::stale_files(&original, &tree, &staging)?;
     if !stale.is_empty() {
         let files = some_of(stale.iter().map(|(target, source)| format!("`{target}` (from `{source}`)")), 5);
+        let name = job.name;
         watch.warn(format!(
-"the patches of `{}` change the sources of generated files that it ships: {files}. All files have one time, \
-             so make will not regenerate them; remove them in the patch or in the build's script",
-job.name
-));
+            "the patches of `{name}` change the sources of generated files that it ships: {files}. All files have one \
+             time, so make will not regenerate them; remove them in the patch or in the build's script"
+        ));
     }
     Ok(staging.finish(tree.into())?)
 }

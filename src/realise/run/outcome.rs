@@ -118,6 +118,10 @@ impl Outcome {
         Ok(store.labelled(&store.require(&record.object)?, &record.name, &Watch::default())?)
     }
 
+    pub fn record(&self, step: Step) -> Option<&Record> {
+        self.records[step.index()].as_ref()
+    }
+
     /// Returns the records of the whole graph, inputs first.
     pub fn records(&self) -> Vec<Record> {
         self.records.iter().flatten().cloned().collect()

@@ -80,6 +80,10 @@ impl Outline {
 pub struct Paths(Vec<Option<usize>>);
 
 impl Paths {
+    pub fn reaches(&self, vertex: usize) -> bool {
+        self.0[vertex].is_some()
+    }
+
     /// Returns the path from `start` to a target, including both. It is empty if no target needs `start`.
     pub fn from(&self, start: usize) -> Vec<usize> {
         let first = self.0[start].map(|_| start);

@@ -213,7 +213,8 @@ impl Scheduler<'_, '_> {
         }
         self.probe = Probe::Done;
         let may_build = |step: Step| {
-            matches!(self.graph[step].action, Action::Build(_))
+            let action = &self.graph[step].action;
+            (action.is_test() || action.is_build() && !self.realiser.no_build)
                 && matches!(self.plan.state(step), State::Waiting | State::NeedsInputs | State::Doing(Work::Run))
         };
         if self.graph.steps().any(may_build) {

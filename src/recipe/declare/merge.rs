@@ -12,12 +12,17 @@ use crate::recipe::syntax::document::Text;
 use crate::recipe::syntax::table::Value;
 
 pub fn declare(catalog: &mut Catalog, scope: &Scope, name: Text, value: Value) -> Result<()> {
-    let mut table = value.table("a merge", &[&["from", "include", "exclude", "prefer", "runtime"], ABOUT])?;
+    let mut table =
+        value.table("a merge", &[&["from", "include", "exclude", "needed_by", "prefer", "runtime"], ABOUT])?;
     let head = scope.head(name, &mut table)?;
     let mut inputs = scope.inputs(table.need("from", Value::texts)?, |_| Role::From);
     inputs.extend(scope.inputs(table.list("prefer")?, Role::Prefer));
     inputs.extend(scope.inputs(table.list("runtime")?, |_| Role::Runtime));
-    let merge = Merge { include: globs(table.list("include")?)?, exclude: globs(table.list("exclude")?)? };
+    let merge = Merge {
+        include: globs(table.list("include")?)?,
+        exclude: globs(table.list("exclude")?)?,
+        needed_by: globs(table.list("needed_by")?)?,
+    };
     catalog.add(head, Action::Merge(merge), inputs).map(drop)
 }
 

@@ -37,6 +37,7 @@ impl Scope {
             license: table.string("license")?,
             version: table.string("version")?,
             homepage: table.string("homepage")?,
+            commit: None,
         };
         let Text { text, at } = self.qualify(name);
         Ok(Head { about, ..Head::new(text, at) })

@@ -35,9 +35,9 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    /// Finds the checkout that holds the current directory.
-    pub fn nearest() -> Option<Self> {
-        Self::of(&Place::Disk(nearest(MANIFEST, Path::is_file)?))
+    /// Finds the checkout that holds `dir`.
+    pub fn nearest(dir: &Path) -> Option<Self> {
+        Self::of(&Place::Disk(nearest(dir, MANIFEST, Path::is_file)?))
     }
 
     /// Returns the checkout whose own manifest is `manifest`.
@@ -54,6 +54,11 @@ impl Checkout {
 
     pub fn manifest(&self) -> Place {
         Place::Disk(self.path(MANIFEST))
+    }
+
+    /// This file holds the commit of hrx-system that the patches were made for.
+    pub fn base_revision(&self) -> Place {
+        Place::Disk(self.path(LOOM_PATCHES).join("base-revision"))
     }
 
     /// Returns whether the checkout has notices and licences of its own, rather than only a manifest and patches.

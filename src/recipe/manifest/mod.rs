@@ -5,7 +5,7 @@
 mod bundle;
 pub mod checkout;
 mod order;
-mod stale;
+pub mod stale;
 
 use std::collections::BTreeMap;
 
@@ -18,18 +18,19 @@ use super::catalog::{Catalog, Head, check_name};
 use super::declare::scope::Scope;
 use super::declare::source::{Patch, Tree};
 use super::declare::upstream;
+use super::edits::Edits;
 use super::import::therock;
 use super::lower::in_memory;
 use super::place::Place;
 use super::refusal::Refusal;
-use super::syntax::document::{Document, Text};
+use super::syntax::document::Text;
 use super::syntax::json::{self, Json};
 use super::syntax::table::{Table, Value};
 use crate::derivation::{Action, Download, Format, Git, Role, Submodules, Unpack};
 use crate::tree::{Name, TreePath};
 
 /// The download that `hrx.patches` apply to.
-const HRX: &str = "hrx-system";
+pub const HRX: &str = "hrx-system";
 /// The download that holds the submodules' patches.
 const THEROCK: &str = "therock.tar.gz";
 const THEROCK_REPOSITORY: &str = "https://github.com/ROCm/TheRock.git";
@@ -88,6 +89,7 @@ struct Manifest<'a> {
     catalog: &'a mut Catalog,
     prefix: &'a str,
     import: &'a Import,
+    edits: &'a Edits,
     patch_dirs: Vec<Url>,
 }
 
@@ -99,12 +101,12 @@ pub struct Declared {
 }
 
 /// Declares the manifest's pins.
-pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Import) -> Result<Declared> {
+pub fn declare(catalog: &mut Catalog, prefix: &str, place: &Place, import: &Import, edits: &Edits) -> Result<Declared> {
     let first = catalog.declarations.len();
-    let document = Document::read(place)?;
+    let document = edits.document(place)?;
     let value = json::parse(&document)?;
     let root = Json::new(&value, &document);
-    let mut manifest = Manifest { catalog, prefix, import, patch_dirs: import.patch_dirs(place)? };
+    let mut manifest = Manifest { catalog, prefix, import, edits, patch_dirs: import.patch_dirs(place)? };
     if let Some(schema) = root.get("schema")?.filter(|schema| !schema.is_one()) {
         return Err(schema.at().error("this drv reads only manifests of schema 1").with_hint("use a newer drv"));
     }
@@ -152,7 +154,8 @@ impl Manifest<'_> {
         let mut sources = BTreeMap::new();
         for (key, entry) in root.entries("downloads")? {
             let patches = hrx_patches.take_if(|_| key.text == HRX).unwrap_or_default();
-            let (name, file) = self.download(&key, &entry, patches)?;
+            let commit = hrx.as_ref().filter(|_| key.text == HRX).and_then(archived_commit);
+            let (name, file) = self.download(&key, &entry, commit, patches)?;
             if !name.as_bytes().ends_with(b".tar.zst") && sources.insert(name.clone(), file).is_some() {
                 return Err(entry.at().error(format!("two downloads have the `archive` name `{name}`")));
             }
@@ -232,8 +235,9 @@ impl Manifest<'_> {
     }
 
     /// Declares one download. Returns its file name, and the name of the derivation that fetches the file.
-    fn download(&mut self, key: &Text, entry: &Json, patches: Vec<Patch>) -> Result<(Name, Text)> {
-        let head = self.head("", key, entry)?;
+    fn download(&mut self, key: &Text, entry: &Json, commit: Option<Git>, patches: Vec<Patch>) -> Result<(Name, Text)> {
+        let mut head = self.head("", key, entry)?;
+        head.about.commit = commit;
         let url = entry.need("url")?.text()?;
         let mut download = upstream::download(std::slice::from_ref(&url), &head.at)?;
         let published_as = download.file_name.clone();
@@ -293,6 +297,13 @@ impl Manifest<'_> {
         let tree = git(&rev.with(THEROCK_REPOSITORY), &rev)?;
         Ok(self.catalog.add_source(commit, tree, Vec::new(), Vec::new())?.text)
     }
+}
+
+/// Returns the commit that the archive of hrx-system was made from, if the table `hrx` names one.
+fn archived_commit(hrx: &Json) -> Option<Git> {
+    let [url, rev] = ["repository", "revision"].map(|key| hrx.get_text(key).ok().flatten());
+    let rev = rev.filter(|rev| upstream::is_commit(&rev.text))?;
+    Some(Git { url: url?.text, rev: rev.text, submodules: Submodules::None })
 }
 
 fn git(url: &Text, rev: &Text) -> Result<Tree> {

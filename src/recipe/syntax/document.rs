@@ -22,7 +22,11 @@ impl Document {
     /// Reads a document without its byte-order mark and the CR of each CRLF, so that no id depends on the editor.
     pub fn read(place: &Place) -> Result<Arc<Self>> {
         let bytes = place.read().map_err(|cause| Error::Read { file: place.to_string(), cause })?;
-        let text = str::from_utf8(&bytes).map_err(|error| {
+        Self::parse(place, &bytes)
+    }
+
+    pub fn parse(place: &Place, bytes: &[u8]) -> Result<Arc<Self>> {
+        let text = str::from_utf8(bytes).map_err(|error| {
             let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
             Error::new(format!("line {line} of `{place}` is not UTF-8")).with_hint("save the file as UTF-8")
         })?;
@@ -76,6 +80,15 @@ enum Position {
 }
 
 impl At {
+    /// Returns the path of a manifest's entry, such as `downloads.zlib`.
+    pub fn entry(&self) -> Option<&str> {
+        if let Position::Entry(entry) = &self.position { Some(entry) } else { None }
+    }
+
+    pub fn span(&self) -> Option<&Range<usize>> {
+        if let Position::Span(span) = &self.position { Some(span) } else { None }
+    }
+
     pub fn error(&self, message: impl fmt::Display) -> Error {
         Error::new(format!("{message}\n{}", self.snippet()))
     }

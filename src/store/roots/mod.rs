@@ -6,7 +6,7 @@
 
 mod usage;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -167,6 +167,20 @@ impl Store {
     pub fn roots(&self) -> Result<Vec<Root>> {
         let (roots, mut broken) = self.read_roots()?;
         broken.pop().map_or(Ok(roots), |path| Err(Error::Damaged(path)))
+    }
+
+    /// Returns the names of the result links and keeps that have one of `objects` in their closures.
+    pub fn roots_holding(&self, objects: &BTreeSet<Hash>) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for root in if objects.is_empty() { Vec::new() } else { self.roots()? } {
+            if !matches!(root.kind, RootKind::Running | RootKind::Stale)
+                && let Some(closure) = self.closure(&root.objects)?
+                && closure.iter().any(|object| objects.contains(&object.hash))
+            {
+                names.push(root.name);
+            }
+        }
+        Ok(names)
     }
 
     /// The roots, and the files that are damaged.
