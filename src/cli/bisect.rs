@@ -104,8 +104,8 @@ fn print(found: &Found) -> Result<()> {
 
 fn as_json(found: &Found) -> serde_json::Value {
     let Commits { culprits, candidates, bad_base } = &found.commits;
-    let causes = cause_list(found).json();
-    let causes = causes.as_array().map_or(&[][..], Vec::as_slice);
+    let list = cause_list(found);
+    let causes: Vec<_> = found.causes.iter().map(|cause| list.json(cause)).collect();
     let innermost = culprits.last();
     json!({
         "cause": causes.first(),

@@ -37,6 +37,8 @@ pub struct Summary<'a> {
     version: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     description: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    prebuilt: bool,
 }
 
 impl<'a> Summary<'a> {
@@ -44,7 +46,15 @@ impl<'a> Summary<'a> {
         let Derivation { name, action, about, .. } = &graph[step];
         let version = about.version.as_deref();
         let description = about.description.as_deref();
-        Self { name, kind: action.kind(), id: graph.id(step), pin: action.pin(), version, description }
+        Self {
+            name,
+            kind: action.kind(),
+            id: graph.id(step),
+            pin: action.pin(),
+            version,
+            description,
+            prebuilt: about.prebuilt,
+        }
     }
 }
 
@@ -75,7 +85,12 @@ fn print_table(rows: &[Summary]) -> Result<()> {
         .map(|row| {
             let pin = row.pin.as_ref().map(|pin| &pin[..12]);
             let description = row.description.and_then(|text| text.lines().next());
-            [row.name, row.kind, row.version.or(pin).unwrap_or_default(), description.unwrap_or_default()]
+            [
+                row.name,
+                if row.prebuilt { "prebuilt" } else { row.kind },
+                row.version.or(pin).unwrap_or_default(),
+                description.unwrap_or_default(),
+            ]
         })
         .collect();
     let width = |column: usize| cells.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);

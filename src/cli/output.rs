@@ -51,14 +51,21 @@ pub fn stdout() -> BufWriter<Stdout> {
 
 /// Prints a line of data. A closed pipe is ignored, so that the work is finished and the exit code stays true.
 pub fn line(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    ignore_closed_pipe(writeln!(io::stdout(), "{text}"))
+}
+
+/// Prints a value as it is serialised, since the text may be far larger than the value. A closed pipe is ignored.
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    let mut out = stdout();
+    let written = serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from);
+    ignore_closed_pipe(written.and_then(|()| writeln!(out)).and_then(|()| out.flush()))
+}
+
+fn ignore_closed_pipe(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
-}
-
-pub fn json(value: &impl serde::Serialize) -> Result<()> {
-    line(serde_json::to_string_pretty(value).map_err(io::Error::other)?)
 }
 
 pub fn note(text: impl Display) {

@@ -64,6 +64,8 @@ pub struct About {
     pub license: Option<String>,
     pub version: Option<String>,
     pub homepage: Option<String>,
+    /// The files are somebody else's binaries, and were not compiled by this derivation.
+    pub prebuilt: bool,
     /// The source is an archive of this commit.
     pub commit: Option<Git>,
 }

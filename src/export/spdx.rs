@@ -66,6 +66,7 @@ impl Bill {
             "name": name,
             "versionInfo": version(graph, step),
             "summary": about.description,
+            "comment": about.prebuilt.then_some("prebuilt: repackaged from binaries, and not compiled from source"),
             "homepage": about.homepage.as_deref().and_then(public_url),
             "licenseDeclared": about.license.as_ref().map_or(UNKNOWN.into(), |text| self.licence(text)),
             "licenseConcluded": UNKNOWN,

@@ -268,7 +268,7 @@ impl Realiser<'_> {
         watch: &Watch,
     ) -> Result<Option<Record>> {
         let is_present = |record: &Record| -> Result<bool> {
-            Ok(!needs_pin_check(action, record) && self.store.closure_watched(&[record.object], watch)?.is_some())
+            Ok(!needs_pin_check(action, record) && self.store.has_closure(&record.object, watch)?)
         };
         if let Some(record) = chosen
             && is_present(record)?

@@ -57,7 +57,7 @@ pub use roots::{Root, RootKind};
 pub use scan::exactly;
 pub use verify::{Findings, Flaw};
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
@@ -82,6 +82,8 @@ pub struct Store {
     process_lease: Mutex<Option<ProcessLease>>,
     /// The objects that this process has leased and found intact. They cannot be collected while it lives.
     in_use: Mutex<HashMap<Hash, Object>>,
+    /// All of the closure of each of these objects is in use, so a long chain of references is walked only once.
+    whole_closures: Mutex<HashSet<Hash>>,
     /// This process has added this much to the command cache since it last trimmed it.
     added_command_bytes: AtomicU64,
     /// When this process last checked or wrote each object.
@@ -105,6 +107,7 @@ impl Store {
             index,
             process_lease: Mutex::default(),
             in_use: Mutex::default(),
+            whole_closures: Mutex::default(),
             added_command_bytes: AtomicU64::new(0),
             checked: Mutex::default(),
             taints: Taints::default(),

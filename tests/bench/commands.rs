@@ -77,7 +77,7 @@ struct Args {
     #[arg(long, value_delimiter = ',')]
     skip: Vec<Side>,
 
-    /// Use this store, which has the toolchains and dependencies. Its cached commands are removed [default: a new one]
+    /// Use this store, which has the toolchains and dependencies. `empty` and `killed` remove its cached commands [default: a new one]
     #[arg(long)]
     store: Option<PathBuf>,
 
@@ -207,10 +207,14 @@ impl Bench<'_> {
         self.run(CHECK_OUT);
         for _ in 0..rounds {
             self.edit();
-            self.forget_commands();
-            let [_, commands] = self.time_realise(Side::Empty, "");
+            if wanted(Side::Empty) {
+                self.forget_commands();
+                self.time_realise(Side::Empty, "");
+            } else {
+                self.run(REALISE);
+            }
             self.edit();
-            let [replayed, _] = self.time_realise(Side::Edit, "");
+            let [replayed, ran] = self.time_realise(Side::Edit, "");
             assert!(replayed > 0);
             if wanted(Side::Clean) {
                 // The second build of `--check` is a clean build, and must give the path that the cache gave.
@@ -221,7 +225,7 @@ impl Bench<'_> {
             }
             if wanted(Side::Killed) {
                 self.edit();
-                self.kill_and_resume(commands);
+                self.kill_and_resume(replayed + ran);
             }
             if wanted(Side::Ninja) {
                 self.edit_with_ninja();

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use console::style;
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 
 use crate::explain::{Cause, Change, Kind};
 use crate::realise::run::{Paths, Run, StepState};
@@ -152,21 +152,50 @@ impl CauseList<'_> {
         text
     }
 
-    pub fn json(&self) -> Value {
-        let causes = self.causes.iter().map(|Cause { change, vertices, .. }| {
-            let step = |&vertex: &usize| {
-                let link = |link| json!({"name": self.name(link), "state": self.run.results[link].state});
-                let origin = &self.run.outline.vertices[vertex].origin;
-                let mut step = json!({"name": self.name(vertex), "origin": origin});
-                if self.paths.is_some() {
-                    step["chain"] = self.chain(vertex).into_iter().map(link).collect();
-                }
-                step
-            };
-            let mut cause = json!(change);
-            cause["steps"] = vertices.iter().map(step).collect();
-            cause
-        });
-        causes.collect()
+    /// Returns one cause as JSON.
+    pub fn json<'c>(&'c self, cause: &'c Cause) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Json<'c, T> {
+            #[serde(flatten)]
+            change: &'c Change,
+            steps: T,
+        }
+        Json { change: &cause.change, steps: Steps { list: self, cause } }
+    }
+}
+
+impl Serialize for CauseList<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.causes.iter().map(|cause| self.json(cause)))
+    }
+}
+
+/// The steps that have a cause. Each comes with its whole chain, so they are written one by one and never held together.
+struct Steps<'a> {
+    list: &'a CauseList<'a>,
+    cause: &'a Cause,
+}
+
+impl Serialize for Steps<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Link<'a> {
+            name: &'a str,
+            state: StepState,
+        }
+        #[derive(Serialize)]
+        struct Step<'a> {
+            name: &'a str,
+            origin: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            chain: Option<Vec<Link<'a>>>,
+        }
+        let list = self.list;
+        let link = |link: usize| Link { name: list.name(link), state: list.run.results[link].state };
+        serializer.collect_seq(self.cause.vertices.iter().map(|&vertex| Step {
+            name: list.name(vertex),
+            origin: &list.run.outline.vertices[vertex].origin,
+            chain: list.paths.as_ref().map(|_| list.chain(vertex).into_iter().map(link).collect()),
+        }))
     }
 }

@@ -1,5 +1,6 @@
 //! What `drv why` says.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::causes::CauseList;
@@ -18,17 +19,23 @@ impl History {
         CauseList { causes: &self.causes, run, paths: Some(run.outline.paths_to(&[vertex])) }
     }
 
-    pub fn json(&self) -> Value {
+    pub fn json(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            #[serde(flatten)]
+            summary: Value,
+            causes: CauseList<'a>,
+        }
         let time = |past: &Past| timestamp(past.run.started);
         let compared_with = |old: &Past| json!({"realised": time(old), "recipes": old.run.outline.project});
-        json!({
+        let summary = json!({
             "name": self.name(),
             "state": self.predicted.results[self.vertex].state,
             "changed": self.last.is_some().then_some(!self.is_unchanged),
             "realised": self.last.as_ref().and_then(time),
             "compared_with": self.compared_with().map(compared_with),
-            "causes": self.cause_list().json(),
-        })
+        });
+        Json { summary, causes: self.cause_list() }
     }
 
     /// Shows at most `limit` causes.

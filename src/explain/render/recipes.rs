@@ -36,7 +36,7 @@ impl RecipeDiff {
 
     pub fn json(&self) -> Value {
         let derivations = json!({"added": self.added, "removed": self.removed, "rebuild": self.rebuilt});
-        json!({"causes": self.cause_list().json(), "derivations": derivations})
+        json!({"causes": self.cause_list(), "derivations": derivations})
     }
 
     pub fn text(&self, limit: usize) -> String {

@@ -153,6 +153,7 @@ impl Draft {
         default(&mut self.head.about.license, &head.about.license);
         default(&mut self.head.about.version, &head.about.version);
         default(&mut self.head.about.homepage, &head.about.homepage);
+        self.head.about.prebuilt |= head.about.prebuilt;
         default(&mut self.toolchain, toolchain);
         default(&mut self.script, script);
         default(&mut self.inputs, inputs);

@@ -5,10 +5,10 @@ use crate::recipe::Result;
 use crate::recipe::catalog::{Head, Inputs, check_name};
 use crate::recipe::place::Place;
 use crate::recipe::syntax::document::Text;
-use crate::recipe::syntax::table::Table;
+use crate::recipe::syntax::table::{Table, Value};
 use crate::tree::TreePath;
 
-pub const ABOUT: &[&str] = &["description", "license", "version", "homepage"];
+pub const ABOUT: &[&str] = &["description", "license", "version", "homepage", "prebuilt"];
 
 pub struct Scope {
     /// The prefix has a `NAME/` for each import that leads to this file.
@@ -37,6 +37,7 @@ impl Scope {
             license: table.string("license")?,
             version: table.string("version")?,
             homepage: table.string("homepage")?,
+            prebuilt: table.take("prebuilt", Value::flag)?.unwrap_or_default(),
             commit: None,
         };
         let Text { text, at } = self.qualify(name);

@@ -102,6 +102,7 @@ impl Store {
     pub(super) fn forget_use(&self, hash: &Hash) {
         self.in_use.lock().remove(hash);
         self.checked.lock().remove(hash);
+        self.whole_closures.lock().clear();
     }
 
     /// Whether the index knows the object. Nothing is leased or checked, so the object may not be used on this answer.
@@ -167,13 +168,31 @@ impl Store {
         let mut pending = hashes.to_vec();
         let mut seen = HashSet::new();
         while let Some(hash) = pending.pop() {
-            if seen.insert(hash) {
+            if !self.whole_closures.lock().contains(&hash) && seen.insert(hash) {
                 match self.look_up(&hash)? {
                     Lookup::Ready(object) => pending.extend(object.references),
                     Lookup::Absent => {}
                     Lookup::Unverified => return Ok(false),
                 }
             }
+        }
+        Ok(true)
+    }
+
+    /// Whether an object and all that it references are present. They are leased, as by [`Self::closure_watched`].
+    pub fn has_closure(&self, hash: &Hash, watch: &Watch) -> Result<bool> {
+        let mut pending = vec![*hash];
+        let mut seen = HashSet::new();
+        while let Some(hash) = pending.pop() {
+            if !self.whole_closures.lock().contains(&hash) && seen.insert(hash) {
+                let Some(object) = self.object_watched(&hash, watch)? else { return Ok(false) };
+                pending.extend(object.references);
+            }
+        }
+        // Another thread may have set one of them aside meanwhile.
+        let in_use = self.in_use.lock();
+        if seen.iter().all(|hash| in_use.contains_key(hash)) {
+            self.whole_closures.lock().extend(seen);
         }
         Ok(true)
     }
