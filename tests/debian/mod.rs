@@ -55,7 +55,7 @@ fn archive(s: &Space) -> Server {
         dist=www/debian/dists/bookworm; mkdir -p $dist/main/binary-amd64 $dist/main/source
         { deb tool++ 2:1.0~rc1 'Depends: lib\nRecommends: extra\n'; deb lib 1.0; deb extra 1.0
           deb broken 1.0 'Depends: absent\n'; deb rival 1.0 'Conflicts: lib\n'; } > $dist/main/binary-amd64/Packages
-        mkdir top; echo hello > top/x; tar czf www/debian/pool/main/hello_1.orig.tar.gz top
+        mkdir -p top; echo hello > top/x; tar czf www/debian/pool/main/hello_1.orig.tar.gz top
         { printf 'Package: hello\nBinary: hello\nVersion: 3:1-1\nDirectory: pool/main\nChecksums-Sha256:\n'
           sums www/debian/pool/main/hello_1.orig.tar.gz hello_1.orig.tar.gz; } > $dist/main/source/Sources
         trap 'gpgconf --kill gpg-agent' EXIT

@@ -193,6 +193,8 @@ fn a_line_added_to_a_patch_is_refused_and_then_built(run: &Rehearsal) {
     );
     run.checkout.write(&path, &new);
     run.realise("hrx").fails().says(&path);
+    // Root unpacked the crate, and an ordinary user may be the one who updates it.
+    sh(&run.checkout.dir, "chmod -R a+w .");
     run.s.drv("update hrx").within(&run.checkout.dir).ok();
     let output = run.realise("hrx").ok();
     assert!(output.built().contains(&"hrx-libraries".into()));
