@@ -20,8 +20,9 @@ use crate::store::Store;
 use crate::text::Tail;
 use crate::watch::{Progress, TICK, Watch};
 
-/// An error shows this much of a failed build's log.
+/// An error shows this many lines of a failed build's log.
 const TAIL_LINES: usize = 25;
+/// This much of the log's end is searched for an earlier error.
 const TAIL_BYTES: u64 = 16 << 10;
 /// Work that ends sooner than this gets no live line.
 const MIN_SHOWN: Duration = Duration::from_millis(100);
@@ -196,7 +197,14 @@ fn explain(derivation: &Derivation, Failure { key, error, kept, .. }: &Failure, 
     Error::new(message).with_hint(hint)
 }
 
+/// Returns the end of a log. A parallel build goes on after an error, so an earlier line that reports one comes first.
 fn tail(log: &Path) -> Vec<String> {
-    let tail = File::open(log).and_then(|log| Tail::read(log, TAIL_BYTES));
-    tail.map_or_else(|_| Vec::new(), |Tail { mut lines, .. }| lines.split_off(lines.len().saturating_sub(TAIL_LINES)))
+    let Ok(Tail { mut lines, .. }) = File::open(log).and_then(|log| Tail::read(log, TAIL_BYTES)) else {
+        return Vec::new();
+    };
+    let end = lines.split_off(lines.len().saturating_sub(TAIL_LINES));
+    match lines.into_iter().find(|line| line.contains("error: ") || line.contains(": *** ")) {
+        Some(first_error) => [first_error, "…".into()].into_iter().chain(end).collect(),
+        None => end,
+    }
 }

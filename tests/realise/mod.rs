@@ -90,6 +90,13 @@ fn several_names_give_paths_and_links_in_their_order() {
 }
 
 #[test]
+fn a_failure_shows_an_error_that_later_output_pushed_out_of_the_end_of_its_log() {
+    let s = Space::new();
+    s.recipe("[build.a]\ntemplate = 'sh'\nscript = 'seq 5; echo a.c:1: error: no; seq 101 150; exit 2'");
+    s.drv("realise a").fails().says("\n  | a.c:1: error: no\n  | …\n  | 126\n");
+}
+
+#[test]
 fn a_failure_shows_the_end_of_its_log_and_stores_nothing() {
     let s = Space::new();
     s.recipe(chain(r#"seq 1000; printf '\033[2J10%%\rlast words\r' >&2; echo partial > "$out/text"; exit 3"#));
