@@ -213,6 +213,23 @@ fn a_bill_of_materials_has_every_pin_patch_and_licence_and_no_secret() {
 }
 
 #[test]
+fn a_prebuilt_derivation_is_marked_in_the_list_and_in_the_bill_of_materials() {
+    let s = Space::new();
+    s.recipe(
+        "[build.blob]\ntemplate = 'sh'\nprebuilt = true\nscript = 'echo > $out/blob'\n\
+         [build.app]\ntemplate = 'sh'\nruntime = ['blob']\nscript = 'echo > $out/app'",
+    );
+    let listed = s.drv("list").ok().stdout;
+    let marked: Vec<_> = listed.lines().filter(|line| line.contains("prebuilt")).collect();
+    assert!(matches!(marked[..], [line] if line.starts_with("blob ")), "{listed}");
+
+    let bill = s.drv("export app --format spdx -o -").ok().json();
+    let packages = bill["packages"].as_array().unwrap().iter();
+    let marked = packages.filter(|package| package["comment"].as_str().is_some_and(|text| text.contains("prebuilt")));
+    assert_eq!(marked.map(|package| &package["name"]).collect::<Vec<_>>(), ["blob"]);
+}
+
+#[test]
 #[ignore = "needs pyspdxtools"]
 fn the_spdx_projects_validator_accepts_a_bill_of_materials() {
     let s = with_a_download();
