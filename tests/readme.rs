@@ -17,12 +17,14 @@ fn commands() -> Vec<&'static str> {
 fn the_commands_run() {
     let s = Space::real();
     s.write("my-checkout/CMakeLists.txt", "");
-    assert_eq!(commands().len(), 8);
+    assert_eq!(commands().len(), 9);
     for command in commands() {
         let command = command.replace("../my-checkout", "my-checkout").replace("s3://team/cache", "./cache");
         match command.split_whitespace().collect::<Vec<_>>()[..2] {
             // Its pins are out of any test's reach; `hrx::` rehearses the rest.
             ["realise", "hrx"] => _ = s.drv(command).env("DRV_OFFLINE", "1").fails().says("upstream-deps"),
+            // The slow tests build HIP.
+            ["realise", "hip"] => _ = s.drv(command).arg("--dry-run").ok(),
             // Other tests are using this store.
             ["gc", _] => _ = s.drv(command).arg("--dry-run").ok(),
             _ => _ = s.drv(command).ok(),

@@ -61,7 +61,9 @@ fn s3_takes_pushes_reads_and_upkeep() {
     let info = upkeep("info");
     assert!(info["objects"] == 522 && info["records"].as_u64().unwrap() > 520, "{info}");
     alice.drv(format!("cache gc '{url}' --dry-run")).fails().says("403");
-    assert_eq!(upkeep("gc --max-size 170K")["rewritten_packs"], 1);
-    assert!(upkeep("info")["size"].as_u64().unwrap() <= 170_000);
+    // About half of the objects must go, so that their pack is rewritten and not removed.
+    let limit = info["size"].as_u64().unwrap() - 70_000;
+    assert_eq!(upkeep(&format!("gc --max-size {limit}"))["rewritten_packs"], 1);
+    assert!(upkeep("info")["size"].as_u64().unwrap() <= limit);
     assert!(upkeep("verify")["objects"].as_u64().unwrap() > 0);
 }

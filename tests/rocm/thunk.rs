@@ -73,7 +73,8 @@ fn a_comment_in_libdrms_script_rebuilds_libdrm_and_nothing_after_it() {
     let first = s.drv("realise rocm-thunk").ok();
     s.drv("init --builtin").ok();
     let file = "derivations/templates.toml";
-    s.write(file, s.read(file).replace("\nmeson setup", &format!("\n# {}\nmeson setup", s.dir().display())));
+    let configure = "\n/drv/cached meson setup";
+    s.write(file, s.read(file).replace(configure, &format!("\n# {}{configure}", s.dir().display())));
     let again = s.drv("realise rocm-thunk --json").ok();
     assert_eq!((again.built(), again.path()), (vec!["libdrm".into()], first.path()));
 }
