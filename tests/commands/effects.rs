@@ -61,6 +61,24 @@ fn a_replay_keeps_the_order_of_times_and_what_others_hold_open() {
 }
 
 #[test]
+fn a_time_that_was_copied_from_a_file_written_just_before_is_copied_again() {
+    // The first build copies each file at once. The second lets the clock move on first.
+    let project = Project::new(
+        "read pause < $src/file
+        for n in $(seq 20); do
+          : > source$n
+          [ $pause = one ] || sleep 0.02
+          /drv/cached cp -p source$n copy$n
+          [ ! copy$n -nt source$n ]
+        done
+        touch $out/done",
+    );
+    assert_eq!(project.build(), [0, 20, 0]);
+    project.change("echo two > file");
+    assert_eq!(project.build(), [20, 0, 0]);
+}
+
+#[test]
 fn a_replayed_program_can_be_run_at_once_by_commands_in_parallel() {
     let project = Project::new(
         r#"mkdir d

@@ -155,10 +155,12 @@ impl Recorder<'_> {
         if let Some(time) = self.view.fixed_time(after) {
             return Ok(Some(Time::Fixed(time)));
         }
-        if after.modified >= self.started {
+        let sources = self.seen.values().filter(|seen| seen.status.modified == after.modified);
+        // A file that was written just before the command started has a time that the command's own writing could give.
+        let may_be_copied = self.has_set_a_time && sources.clone().any(|seen| seen.status.kind == after.kind);
+        if after.modified >= self.started && !may_be_copied {
             return Ok(None);
         }
-        let sources = self.seen.values().filter(|seen| seen.status.modified == after.modified);
         // Other files may have been written in the same tick. The likeliest source is the same inode, or has its size.
         let likeliest = sources.min_by_key(|Seen { status, order, .. }| {
             (status.inode != after.inode, status.kind != after.kind, status.size != after.size, *order)

@@ -71,6 +71,8 @@ pub struct Recorder<'a> {
     /// The command has read these files of the store, whose bytes drv knows only from the key or from a listing.
     pub stored_files: HashSet<BString>,
     pub started: i64,
+    /// The command has given some file a time of its choice.
+    pub has_set_a_time: bool,
     /// With `--ignore-sizes`, this is the command's first process.
     pub ignores_sizes_for: Option<Process>,
     has_appended: bool,
@@ -90,6 +92,7 @@ impl<'a> Recorder<'a> {
             changes: BTreeMap::new(),
             stored_files: HashSet::new(),
             started: clock::coarse_now(),
+            has_set_a_time: false,
             ignores_sizes_for: None,
             has_appended: false,
         }

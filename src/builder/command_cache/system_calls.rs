@@ -66,8 +66,14 @@ pub fn restart_after_child_signals(call: &Call) -> nix::Result<()> {
 #[allow(non_upper_case_globals)]
 pub fn record(recorder: &mut Recorder, call: &Call) -> Result {
     use Follow::{No, Yes};
-    let mut it = Interpreter { recorder, call };
     let [a, b, c, d, e, _] = call.arguments;
+    // A null pointer in the place of the times asks for the present.
+    recorder.has_set_a_time |= match call.number {
+        SYS_utime | SYS_utimes => b != 0,
+        SYS_futimesat | SYS_utimensat => c != 0,
+        _ => false,
+    };
+    let mut it = Interpreter { recorder, call };
     let cwd = AT_FDCWD as u64;
     let unless_nofollow = |flags: u64| if flags as i32 & AT_SYMLINK_NOFOLLOW == 0 { Yes } else { No };
     match call.number {
