@@ -44,6 +44,7 @@ struct Counters {
 pub struct Watch {
     stop: Arc<AtomicBool>,
     warn: Arc<dyn Fn(&str) + Send + Sync>,
+    has_warned: Arc<AtomicBool>,
     counters: Arc<Counters>,
 }
 
@@ -55,7 +56,7 @@ impl Default for Watch {
 
 impl Watch {
     pub fn new(stop: Arc<AtomicBool>, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { stop, warn: Arc::new(warn), counters: Arc::default() }
+        Self { stop, warn: Arc::new(warn), has_warned: Arc::default(), counters: Arc::default() }
     }
 
     /// Returns a watch that has its own counters, and that stops when this one does.
@@ -82,7 +83,13 @@ impl Watch {
     }
 
     pub fn warn(&self, message: impl AsRef<str>) {
+        self.has_warned.store(true, Relaxed);
         (self.warn)(message.as_ref());
+    }
+
+    /// Says whether this watch, its parent or any of their children has given a warning.
+    pub fn has_warned(&self) -> bool {
+        self.has_warned.load(Relaxed)
     }
 
     /// Resets the count of bytes.

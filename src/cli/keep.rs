@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::flags::{RealiseFlags, RecipeFlags};
 use super::{Context, Error, Result, gc, output};
-use crate::realise::StorePath;
+use crate::realise::{StorePath, Summary};
 use crate::store::{Root, RootKind};
 use crate::text::ends_with_part;
 
@@ -46,7 +46,7 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
         session.store.keep(realised.name(nth), object, &realised.downloads(session.store, nth)?)?;
     }
     if cx.json {
-        output::json(&json!({ "paths": realised.paths() }))?;
+        output::json(&json!({ "paths": Summary::of(&realised, session.store, false)?.paths() }))?;
     } else {
         realised.objects.iter().try_for_each(|object| out!("{}", object.path.display()))?;
     }

@@ -7,8 +7,7 @@ use serde_json::json;
 use super::flags::RealiseFlags;
 use super::{Context, Result, check, dry_run, gc, output, push};
 use crate::cache::Pusher;
-use crate::realise::run::StepState;
-use crate::realise::{Realised, Session};
+use crate::realise::{Session, Summary};
 
 /// Make derivations present, and print their store paths
 ///
@@ -72,13 +71,12 @@ pub fn run(args: Args, cx: &Context) -> Result<()> {
     // A push or a new link hands the closure on, so either is worth the time of a full check for edits.
     let is_linked = |nth| args.link(nth).is_symlink();
     session.skips_large_idle_checks = args.push.is_none() && (args.no_link || (0..args.names.len()).all(is_linked));
-    let realised = session.realise(&args.names)?;
-    print(&session, &realised, cx)?;
-    if !args.no_link {
-        for nth in 0..realised.objects.len() {
-            session.link(&realised, nth, &args.link(nth))?;
-        }
+    if args.push.is_none() && !args.check {
+        print_and_link(&session.realise_or_recall(&args.names, !args.no_link)?, &session, &args, cx)?;
+        return gc::keep_within_limit(cx);
     }
+    let realised = session.realise(&args.names)?;
+    print_and_link(&Summary::of(&realised, session.store, !args.no_link)?, &session, &args, cx)?;
     if let Some((pusher, url)) = session.pusher.as_ref().zip(args.push.as_ref()) {
         let mut pushed = session.push(pusher, &realised.hashes(), &realised.outcome.records())?;
         if args.commands {
@@ -107,19 +105,21 @@ impl Args {
     }
 }
 
-fn print(session: &Session, realised: &Realised, cx: &Context) -> Result<()> {
-    let Realised { graph, objects, pulled, outcome, .. } = realised;
-    if !cx.json {
-        return objects.iter().try_for_each(|object| out!("{}", object.path.display()));
+fn print_and_link(summary: &Summary, session: &Session, args: &Args, cx: &Context) -> Result<()> {
+    if cx.json {
+        output::json(&json!({
+            "paths": summary.paths(),
+            "commands": session.commands.counts(),
+            "built": summary.built,
+            "substituted": summary.substituted,
+        }))?;
+    } else {
+        summary.products.iter().try_for_each(|product| out!("{}", product.object.path.display()))?;
     }
-    let names = |state| {
-        let steps = graph.steps().filter(move |&step| outcome[step].state == state && !graph[step].internal);
-        steps.map(|step| &graph[step].name)
-    };
-    output::json(&json!({
-        "paths": realised.paths(),
-        "commands": session.commands.counts(),
-        "built": Vec::from_iter(names(StepState::Built)),
-        "substituted": Vec::from_iter(names(StepState::Substituted).chain(pulled)),
-    }))
+    if !args.no_link {
+        for (nth, product) in summary.products.iter().enumerate() {
+            session.link(product, &args.link(nth))?;
+        }
+    }
+    Ok(())
 }

@@ -10,6 +10,7 @@ use super::{Result, Session};
 use crate::builder::Job;
 use crate::derivation::{Action, Graph, Step};
 use crate::store::Object;
+use crate::tree::Hash;
 use crate::watch::Watch;
 
 /// Checking this many entries costs too little to slow a run that has nothing to do.
@@ -62,8 +63,11 @@ impl Session<'_> {
     /// Checks the closures of a run's targets, and returns false if the run must be repeated.
     pub(super) fn check_targets(&self, steps: &[Step], outcome: &Outcome) -> Result<bool> {
         let hashes: Vec<_> = steps.iter().filter_map(|&step| outcome.hash(step)).collect();
-        let Some(closure) = self.store.closure(&hashes)? else { return Ok(false) };
-        let is_idle = outcome.results.iter().all(|result| !did_work(result.state));
+        self.check_closure(&hashes, outcome.results.iter().all(|result| !did_work(result.state)))
+    }
+
+    pub(super) fn check_closure(&self, hashes: &[Hash], is_idle: bool) -> Result<bool> {
+        let Some(closure) = self.store.closure(hashes)? else { return Ok(false) };
         if self.skips_large_idle_checks && is_idle && !is_small(&closure) {
             return Ok(true);
         }

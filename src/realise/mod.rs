@@ -3,6 +3,7 @@
 //! | module | job |
 //! | --- | --- |
 //! | `session`, `target` | resolve names to steps and store paths, fill in the lock, and start a run |
+//! | `memo`, `summary` | answer a repeated request with no run, and say what a request gave |
 //! | `plan` | says which task comes next, and does no I/O |
 //! | `schedule` | gives the plan's tasks to worker threads, as far as the machine has room |
 //! | `fallbacks` | does the tasks: find a record, obtain its object, or else run the derivation |
@@ -20,6 +21,7 @@ mod error;
 mod event;
 mod fallbacks;
 mod kind;
+mod memo;
 mod no_build;
 mod plan;
 mod records;
@@ -27,6 +29,7 @@ mod repair;
 pub mod run;
 mod schedule;
 mod session;
+mod summary;
 mod target;
 mod test;
 mod update;
@@ -39,6 +42,7 @@ pub use error::{Error, Result};
 pub use event::{Activity, Event};
 pub use repair::Tainted;
 pub use session::{Options, Session};
+pub use summary::{Product, Summary};
 pub use target::{Realised, StorePath, Target, is_path, recipes_at};
 pub use test::{TestResult, Verdict};
 pub use update::{Fit, PatchStatus, Rebuild, Update};

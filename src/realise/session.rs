@@ -6,7 +6,7 @@ use std::slice;
 use super::fallbacks::Realiser;
 use super::run::{self, Outcome, StepState};
 use super::target::{Realised, Resolved, StorePath, Target, is_path};
-use super::{Error, Event, Result, damage, dry_run, schedule};
+use super::{Error, Event, Product, Result, damage, dry_run, schedule};
 use crate::builder::command_cache::{self, CommandCache};
 use crate::builder::prefix;
 use crate::cache::{Caches, Pushed, Pusher, Trust};
@@ -83,7 +83,10 @@ impl<'a> Session<'a> {
 
     /// Makes the closure of each name present. A derivation runs if it must, and a store path may come from a cache.
     pub fn realise(&self, names: &[String]) -> Result<Realised> {
-        let resolved = self.resolve_and_lock(names)?;
+        self.realise_resolved(self.resolve_and_lock(names)?)
+    }
+
+    pub(super) fn realise_resolved(&self, resolved: Resolved) -> Result<Realised> {
         let mut pulled = Vec::new();
         for target in &resolved.targets {
             if let Target::Object(path) = target
@@ -322,9 +325,8 @@ impl<'a> Session<'a> {
         Error::NotStored { path: path.text.clone(), has_caches: !self.caches.is_empty() }
     }
 
-    /// Makes `link` lead to the closure of the `nth` target as one prefix, and makes it a root.
-    pub fn link(&self, realised: &Realised, nth: usize, link: &Path) -> Result<()> {
-        let object = &realised.objects[nth];
+    /// Makes `link` lead to a product's closure as one prefix, and makes it a root.
+    pub fn link(&self, Product { object, downloads, .. }: &Product, link: &Path) -> Result<()> {
         let closure = slice::from_ref(&object.hash);
         let mut merged = if object.references.is_empty() {
             object.clone()
@@ -336,7 +338,7 @@ impl<'a> Session<'a> {
             merged =
                 self.store.labelled(&prefix::checked(self.store, closure, self.watch)?, &merged.name, self.watch)?;
         }
-        Ok(self.store.add_link(link, &merged, closure, &realised.downloads(self.store, nth)?)?)
+        Ok(self.store.add_link(link, &merged, closure, downloads)?)
     }
 
     /// Uploads the closures of `objects`, and the records that lead a reader to them.

@@ -1,6 +1,5 @@
 //! What a name on the command line stands for: a derivation's step, or an object by its store path.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Result;
@@ -118,16 +117,12 @@ impl Realised {
         }
     }
 
-    /// Returns each store path, under its derivation's full name or else under the text that named it.
-    pub fn paths(&self) -> BTreeMap<&str, String> {
-        let named = self.targets.iter().zip(&self.objects).map(|(target, object)| {
-            let name = match target {
-                Target::Step(step) => &self.graph[*step].name,
-                Target::Object(path) => &path.text,
-            };
-            (name.as_str(), object.path.to_string_lossy().into_owned())
-        });
-        named.collect()
+    /// Returns the derivation's full name, or else the text that named the store path.
+    pub fn full_name(&self, nth: usize) -> &str {
+        match &self.targets[nth] {
+            Target::Step(step) => &self.graph[*step].name,
+            Target::Object(path) => &path.text,
+        }
     }
 
     /// Returns the pinned downloads that a target was made from. Its root keeps those too.

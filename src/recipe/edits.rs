@@ -38,10 +38,14 @@ pub struct Change {
 }
 
 impl Edits {
+    pub(super) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
     pub(super) fn document(&self, place: &Place) -> Result<Arc<Document>> {
         match place {
             Place::Disk(_)
-                if !self.files.is_empty()
+                if !self.is_empty()
                     && let Some(edited) = self.files.get(place.identity().path()) =>
             {
                 Document::parse(place, edited.new.as_bytes())

@@ -14,6 +14,7 @@ use super::{Error, Result};
 use crate::derivation::{Action, Download, PatchFile, Pin, PoolFile, Unpack};
 use crate::fetch::Resolved;
 use crate::file;
+use crate::tree::Hash;
 use crate::tree::TreePath;
 
 pub const FILE_NAME: &str = "drv.lock";
@@ -128,6 +129,9 @@ fn snapshot<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Err
 pub struct Lock {
     #[serde(default, rename = "locked")]
     pub entries: BTreeMap<String, LockEntry>,
+    /// The hash of the text that was read, unless the file was missing.
+    #[serde(skip)]
+    pub text_hash: Option<Hash>,
 }
 
 impl Lock {
@@ -149,7 +153,8 @@ impl Lock {
                 .error(format!("this drv reads only locks with `version = {VERSION}`")))
             .with_hint("use the drv that wrote it, or delete it and run `drv lock`"));
         }
-        Self::deserialize(toml::de::Deserializer::from(table)).map_err(damaged)
+        let lock = Self::deserialize(toml::de::Deserializer::from(table)).map_err(damaged)?;
+        Ok(Self { text_hash: Some(document.hash()), ..lock })
     }
 
     /// Finds the entry for a query. An entry under another name also counts, so a rename needs no new lock or build.

@@ -93,10 +93,9 @@ impl Lowering<'_> {
             Place::BuiltIn(path) => built_in(path).ok_or_else(|| missing(std::io::ErrorKind::NotFound.into())),
             Place::Disk(path) => {
                 let path = path.canonicalize().map_err(missing)?;
-                let tree = self.store.scan(&path, self.watch).map_err(|cause| Error::Scan {
-                    name: head.name.clone(),
-                    origin: head.at.to_string(),
-                    cause: cause.into(),
+                let scanned = self.recipes.scanned.lock().remove(&path);
+                let tree = scanned.map_or_else(|| self.store.scan(&path, self.watch), Ok).map_err(|cause| {
+                    Error::Scan { name: head.name.clone(), origin: head.at.to_string(), cause: cause.into() }
                 })?;
                 Ok(Local { path, tree, embedded: None })
             }

@@ -7,6 +7,7 @@ mod catalog;
 mod declare;
 mod edits;
 mod error;
+mod footprint;
 #[cfg(test)]
 mod fuzz;
 pub mod import;
@@ -29,6 +30,7 @@ use std::path::{Path, PathBuf};
 use catalog::{Catalog, Declaration, Links, Work};
 pub use edits::{Change, Edits};
 pub use error::{Error, Result};
+pub use footprint::{Footprint, Scanned};
 use lock::{Lock, LockEntry, Query};
 use place::{Place, nearest};
 use read::Bundle;
@@ -56,6 +58,13 @@ pub struct Options {
     pub edits: Edits,
 }
 
+impl Options {
+    fn place(&self) -> Place {
+        let found = self.file.clone().or_else(|| nearest(&self.dir, DIRECTORY, Path::is_dir));
+        found.map_or_else(Place::built_in, Place::Disk)
+    }
+}
+
 pub struct Recipes {
     place: Place,
     catalog: Catalog,
@@ -68,6 +77,9 @@ pub struct Recipes {
     warnings: parking_lot::Mutex<Vec<(String, String)>>,
     refusals: Vec<Refusal>,
     bundles: Vec<Bundle>,
+    footprint: Footprint,
+    /// The next graph takes these trees, and does not scan them again.
+    scanned: parking_lot::Mutex<Scanned>,
 }
 
 /// A lock entry that is not resolved yet. `name` is a step that needs it.
@@ -90,9 +102,8 @@ pub struct Lockable {
 impl Recipes {
     /// Reads and checks all recipes. It scans no local input and resolves no lock entry.
     pub fn load(options: &Options, watch: &Watch) -> Result<Self> {
-        let found = options.file.clone().or_else(|| nearest(&options.dir, DIRECTORY, Path::is_dir));
-        let place = found.map_or_else(Place::built_in, Place::Disk);
-        let read::Read { catalog, locks: mut other_locks, warnings, refusals, bundles, .. } =
+        let place = options.place();
+        let read::Read { catalog, locks: mut other_locks, warnings, refusals, bundles, mut footprint, .. } =
             read::read(&place, options)?;
         watch.check()?;
         let links = catalog.link()?;
@@ -104,7 +115,24 @@ impl Recipes {
             }
         };
         let lock = Lock::read(&Place::Disk(lock_file.clone()), &options.edits)?;
-        Ok(Self { place, catalog, links, lock_file, lock, other_locks, warnings: warnings.into(), refusals, bundles })
+        footprint.note_text(&Place::Disk(lock_file.clone()), lock.text_hash);
+        Ok(Self {
+            place,
+            catalog,
+            links,
+            lock_file,
+            lock,
+            other_locks,
+            warnings: warnings.into(),
+            refusals,
+            bundles,
+            footprint,
+            scanned: Default::default(),
+        })
+    }
+
+    pub fn with_scanned(self, scanned: Scanned) -> Self {
+        Self { scanned: scanned.into(), ..self }
     }
 
     /// Names these recipes for a message.
@@ -241,6 +269,7 @@ impl Recipes {
         watch: &Watch,
     ) -> Result<()> {
         let new = self.resolve_entry(name, base, fetcher, watch)?;
+        self.footprint.mark_partial();
         let (name, query, _) = self.query(name)?;
         let old = self.entry(name, query);
         self.lock = Lock::update(&self.lock_file, |lock| {

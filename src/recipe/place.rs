@@ -82,6 +82,11 @@ impl Place {
         }
     }
 
+    /// Lists the recipes that this place stands for: those of a directory, or else the file itself.
+    pub fn recipe_files(&self) -> io::Result<Vec<Self>> {
+        if self.is_dir() { self.files_with_extension("toml") } else { Ok(vec![self.clone()]) }
+    }
+
     /// Lists this directory's `*.EXTENSION` files by name. Hidden files are skipped, since editors and macOS create them.
     pub fn files_with_extension(&self, extension: &str) -> io::Result<Vec<Self>> {
         let mut paths: Vec<PathBuf> = match self {

@@ -8,6 +8,7 @@ use super::declare::build::{Draft, Drafts};
 use super::declare::params::Params;
 use super::declare::scope::{ABOUT, Scope};
 use super::declare::{merge, source, toolchain};
+use super::footprint::Footprint;
 use super::lock::{self, Lock, Part};
 use super::manifest::checkout::Checkout;
 use super::manifest::{self, Import};
@@ -38,6 +39,7 @@ pub struct Read {
     pub warnings: Vec<(String, String)>,
     /// The imports that feed a bundle of hrx-rs.
     pub bundles: Vec<Bundle>,
+    pub footprint: Footprint,
 }
 
 pub struct Imported {
@@ -114,12 +116,8 @@ pub fn lock_beside(place: &Place) -> Place {
 
 impl Reader<'_> {
     fn recipes(&mut self, prefix: &str, place: &Place) -> Result<()> {
-        let files = match place.is_dir() {
-            true => {
-                place.files_with_extension("toml").map_err(|cause| Error::Read { file: place.to_string(), cause })?
-            }
-            false => vec![place.clone()],
-        };
+        let files = place.recipe_files().map_err(|cause| Error::Read { file: place.to_string(), cause })?;
+        self.read.footprint.note_listing(place, &files);
         if files.is_empty() {
             return Err(Error::new(format!("`{place}` holds no `*.toml` recipe"))
                 .with_hint("`drv init` writes a first one, and `-f` names recipes elsewhere"));
@@ -128,6 +126,7 @@ impl Reader<'_> {
         for file in files {
             let scope = Scope { prefix: prefix.into(), dir: file.parent() };
             let document = self.options.edits.document(&file)?;
+            self.read.footprint.note_text(&file, Some(document.hash()));
             let mut recipe = Value::parse(&document)?.table("a recipe", &[TABLES])?;
             for &kind in TABLES {
                 for (name, value) in recipe.take(kind, Value::entries)?.into_iter().flatten() {
@@ -198,7 +197,9 @@ impl Reader<'_> {
             .map(Some)
         } else {
             table.finish(if declared == Place::built_in() { "`builtin`" } else { "a `file` of recipes" })?;
-            self.read.locks.push(Lock::read(&lock_beside(&place), &self.options.edits)?);
+            let lock = Lock::read(&lock_beside(&place), &self.options.edits)?;
+            self.read.footprint.note_text(&lock_beside(&place), lock.text_hash);
+            self.read.locks.push(lock);
             self.recipes(&prefix, &place).map(|()| None)
         };
         let manifest = manifest.map_err(|error| match error {
@@ -211,6 +212,10 @@ impl Reader<'_> {
     }
 
     fn manifest(&mut self, prefix: &str, place: &Place, import: &Import) -> Result<serde_json::Value> {
+        if let Place::Disk(_) = place {
+            // A manifest is compared with the patches and other files around it.
+            self.read.footprint.mark_partial();
+        }
         let declared = manifest::declare(&mut self.read.catalog, prefix, place, import, &self.options.edits)?;
         self.read.refusals.extend(declared.refusals);
         self.read.warnings.extend(declared.warnings.into_iter().map(|warning| (prefix.into(), warning)));

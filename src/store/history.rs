@@ -105,6 +105,12 @@ impl Store {
         Ok(found.unwrap_or_else(|| Journal { project: project.into(), ..Journal::default() }))
     }
 
+    /// Returns a hash that changes whenever the project's journal does.
+    pub fn journal_hash(&self, project: &str) -> Result<Hash> {
+        let bytes = disk::if_present(fs::read(self.history_dir(project).join(JOURNAL)))?;
+        Ok(Hash::of(&bytes.unwrap_or_default()))
+    }
+
     /// Every project's journal, the most recently active first.
     pub fn journals(&self) -> Result<Vec<Journal>> {
         let mut journals = Vec::new();

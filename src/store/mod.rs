@@ -13,7 +13,7 @@
 //! | `commands/`, `commands-size` | the entries of the command cache, and their running total |
 //! | `roots/` | result links and keeps |
 //! | `logs/`, `history/`, `bisections/` | build logs, past runs of each project, and the verdicts of `drv bisect` |
-//! | `downloads/`, `scans/` | the fetchers' working files, and stat caches |
+//! | `downloads/`, `scans/` | the fetchers' working files; stat caches and memos |
 //! | `failed/`, `damaged/` | the directories of failed builds, and objects that were set aside |
 //! | `taints/` | each finding of damage, by which what was built from the damaged object is known |
 //! | `runs/` | each running process's lease and scratch |
@@ -28,6 +28,7 @@ mod gc;
 pub mod history;
 mod index;
 mod lock;
+mod memo;
 mod objects;
 mod process_lease;
 mod provenance;

@@ -2,6 +2,7 @@
 
 mod kinds;
 mod linkage;
+mod memo;
 mod needed_by;
 mod scheduling;
 

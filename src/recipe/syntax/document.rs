@@ -9,6 +9,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use crate::recipe::place::Place;
 use crate::recipe::{Error, Result};
 use crate::text::without_bom;
+use crate::tree::Hash;
 
 #[derive(Debug)]
 pub struct Document {
@@ -41,6 +42,10 @@ impl Document {
     /// Makes a document with no text, so that an error can name the file but no line of it.
     pub fn unread(place: &Place) -> Arc<Self> {
         Self::new(place, String::new())
+    }
+
+    pub fn hash(&self) -> Hash {
+        Hash::of(self.text.as_bytes())
     }
 
     pub fn at(self: &Arc<Self>, span: Range<usize>) -> At {
