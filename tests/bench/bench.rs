@@ -68,10 +68,6 @@ END
     du -sh "$data/binaries" | cut -f1 | sed 's/$/ of binaries/' >&2
 "#;
 
-/// A virtual machine hands idle memory back to its host, and the first write to such a page costs five times the copy.
-/// Without this, chance would decide which side gets those pages.
-const TOUCH_MEMORY: &str = "dd if=/dev/zero of=ballast bs=1M count=1500 status=none; rm ballast";
-
 impl Bench {
     pub fn new(rounds: usize) -> Self {
         let base = std::env::var_os("DRV_TEST_DIR").unwrap_or("/var/tmp".into());
@@ -95,7 +91,7 @@ impl Bench {
         fs::write(path, text).unwrap();
     }
 
-    fn shell(&self, dir: &Path, script: &str) -> Command {
+    pub fn shell(&self, dir: &Path, script: &str) -> Command {
         let (mut command, data) = (Command::new("sh"), self.dir.join("data"));
         command.args(["-euc", script]).current_dir(dir).stdin(Stdio::null());
         command.env("PATH", format!("{}/bin:{}", data.display(), std::env::var("PATH").unwrap()));
@@ -132,7 +128,7 @@ impl Bench {
         fs::create_dir(&dir).unwrap();
         self.run(&dir, &format!("{}\nsync", side.before));
         if !self.warm.is_empty() {
-            self.run(&dir, &format!("find {} -type f -exec cat {{}} +; {TOUCH_MEMORY}", self.warm));
+            self.run(&dir, &format!("find {} -type f -exec cat {{}} +", self.warm));
         }
         let [out, err] = ["out", "err"].map(|name| std::fs::File::create(dir.join(name)).unwrap());
         let start = Instant::now();
@@ -147,6 +143,11 @@ impl Bench {
         assert_eq!(status, 0, "{}\n{}", side.run, fs::read_to_string(dir.join("err")).unwrap());
         self.run(&dir, side.check);
         (seconds, usage.ru_maxrss as u64 * 1024)
+    }
+
+    /// Returns the median time of one side alone.
+    pub fn median(&mut self, side: &Side) -> f64 {
+        Summary::of((0..self.rounds).map(|_| self.turn(side)).collect()).unwrap().median
     }
 
     /// Prints the job's row.

@@ -4,6 +4,8 @@
 //! decides the exit code. `docs/performance.md` has the method and the results.
 
 mod bench;
+mod growth;
+mod hip;
 mod jobs;
 mod sizes;
 
@@ -12,7 +14,8 @@ use clap::Parser;
 
 type Job = fn(&mut Bench);
 
-const JOBS: [(&str, Job); 12] = [
+const JOBS: [(&str, Job); 15] = [
+    ("hip", hip::clean_and_cached),
     ("builds", jobs::builds),
     ("unpack", jobs::unpack_binaries),
     ("sources", jobs::unpack_sources),
@@ -24,7 +27,9 @@ const JOBS: [(&str, Job); 12] = [
     ("checkout", sizes::checkout),
     ("start", sizes::start),
     ("diff", sizes::diff),
-    ("graphs", sizes::graphs),
+    ("graph", |bench| sizes::graph(bench, "10,000", 10_000)),
+    ("huge-graph", |bench| sizes::graph(bench, "100,000", 100_000)),
+    ("growth", growth::every_command),
 ];
 
 #[derive(Parser)]

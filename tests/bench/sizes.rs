@@ -124,19 +124,18 @@ pub fn diff(bench: &mut Bench) {
     );
 }
 
-pub fn graphs(bench: &mut Bench) {
+pub fn graph(bench: &mut Bench, title: &str, count: usize) {
     let rounds = bench.rounds;
-    for (title, count) in [("10,000", 10_000), ("100,000", 100_000)] {
-        write_graph(bench, count);
-        let realise = format!("{REALISE_GRAPH} --store $job/store");
-        bench.rounds = 1;
-        let all_ran = format!("test $(grep -c '^built b' err) = {count}");
-        bench.compare(&format!("{title} trivial builds"), side(&realise, &all_ran), None, None);
-        bench.rounds = rounds;
-        bench.compare("the same with nothing to do", side(&realise, "test $(wc -l < err) = 1"), None, None);
-        bench.rounds = 1;
-        bench.compare("collect them", side("drv gc", IS_COLLECTED).after("mv $job/store ."), None, None);
-        bench.clear();
-    }
+    write_graph(bench, count);
+    let realise = format!("{REALISE_GRAPH} --store $job/store");
+    bench.rounds = 1;
+    let all_ran = format!("test $(grep -c '^built b' err) = {count}");
+    bench.compare(&format!("{title} trivial builds"), side(&realise, &all_ran), None, None);
+    bench.rounds = rounds;
+    bench.prepare("ninja");
+    let ninja = ("ninja", side("ninja -C $job", "grep -q 'no work to do' out"));
+    bench.compare("the same with nothing to do", side(&realise, "test $(wc -l < err) = 1"), None, Some(ninja));
+    bench.rounds = 1;
+    bench.compare("collect them", side("drv gc", IS_COLLECTED).after("mv $job/store ."), None, None);
     bench.rounds = rounds;
 }
