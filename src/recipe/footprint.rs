@@ -93,10 +93,12 @@ impl Options {
         }
         let program = std::fs::metadata("/proc/self/exe").ok()?;
         let program = (program.dev(), program.ino(), program.len(), program.ctime(), program.ctime_nsec());
+        // The working directory is left out, since a footprint notices a relative path that leads somewhere else.
         let overrides: Vec<_> = overrides.iter().map(|(name, path)| (name, path.as_os_str())).collect();
-        let paths = [&std::env::current_dir().ok()?, state_dir, dir].map(|path| path.as_os_str().to_owned());
         let place = self.place();
-        Some(Hash::tagged("drv request", &(program, place.path().as_os_str(), set, overrides, paths)))
+        let identity = place.identity();
+        let paths = [place.path(), identity.path(), state_dir, dir].map(Path::as_os_str);
+        Some(Hash::tagged("drv request", &(program, set, overrides, paths)))
     }
 }
 

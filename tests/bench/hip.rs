@@ -59,7 +59,8 @@ fn pull(bench: &mut Bench) {
         nix copy --to "file://$job/nix-cache?compression=zstd&parallel-compression=true" $(cat nix-path)"#,
     );
     let is_hip = |path: &str| format!("diff -r --no-dereference {path} $job/hip");
-    let realise = "read trust < $job/trust; drv realise hip --locked --no-build --cache file://$job/cache --trust $trust";
+    let realise =
+        "read trust < $job/trust; drv realise hip --locked --no-build --cache file://$job/cache --trust $trust";
     let nix_copy = "nix copy --no-check-sigs --from file://$job/nix-cache $(cat $job/nix-path)";
     bench.warm = "$job/hip.tar.zst $job/cache $job/nix-cache";
     bench.compare(

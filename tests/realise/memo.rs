@@ -77,6 +77,24 @@ fn every_change_to_the_request_or_its_files_is_seen() {
 }
 
 #[test]
+fn another_directory_shares_the_memo_unless_a_relative_path_leads_elsewhere() {
+    let s = space();
+    s.write("a/local/text", "A");
+    s.write("b/local/text", "B");
+    let recipes = s.path("derivations");
+    let text_in = |dir: &str, flags: &str| {
+        let realise = s.drv(format!("realise top --no-link -f {} {flags}", recipes.display()));
+        sh(realise.within(s.path(dir)).ok().path(), "cat text")
+    };
+    assert_eq!(text_in("a", ""), "set onetwo\n");
+    let saved = memos(&s);
+    assert_eq!(text_in("b", ""), "set onetwo\n");
+    assert_eq!(memos(&s), saved);
+    assert_eq!(text_in("a", "--override more/files=local"), "set oneA\n");
+    assert_eq!(text_in("b", "--override more/files=local"), "set oneB\n");
+}
+
+#[test]
 fn what_the_store_has_lost_is_made_again() {
     let s = space();
     let built = || s.drv("realise top --json --no-link").ok().built();

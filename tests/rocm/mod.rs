@@ -2,6 +2,7 @@
 
 mod doctor;
 mod hip;
+mod sdk;
 mod stack;
 mod thunk;
 
@@ -84,11 +85,21 @@ fn every_component_is_described_locked_tested_and_in_the_manual() {
     let manual = fs_err::read_to_string(repository("docs/rocm.md")).unwrap();
     let lock = fs_err::read_to_string(repository("derivations/drv.lock")).unwrap();
     let mut tested = Vec::new();
-    for file in ["tests", "hip-tests", "sdk-tests"] {
+    for file in ["tests", "hip-tests", "sdk-tests", "math-tests"] {
         let recipe = read_recipe(file);
         tested.extend(recipe["test"].as_table().unwrap().values().map(|test| test["of"].as_str().unwrap().to_owned()));
     }
-    for file in ["libraries", "rocm", "rocm-tools", "example-kernel", "hip", "hip-libraries", "hip-tools", "prebuilt"] {
+    for file in [
+        "libraries",
+        "rocm",
+        "rocm-tools",
+        "example-kernel",
+        "hip",
+        "hip-libraries",
+        "hip-math",
+        "hip-tools",
+        "prebuilt",
+    ] {
         for (name, build) in read_recipe(file)["build"].as_table().unwrap() {
             let [_, version, license] = ["description", "version", "license"].map(|key| build[key].as_str().unwrap());
             assert!(manual.contains(&format!("| `{name}` | {version} | {license} |")), "docs/rocm.md lacks {name}");
@@ -100,7 +111,8 @@ fn every_component_is_described_locked_tested_and_in_the_manual() {
 
 #[test]
 fn every_built_in_recipe_resolves_with_the_built_in_lock() {
-    let names = "rocm-tools example-kernel rocm-sdk no-compiler";
+    let names = "rocm-tools example-kernel rocm-sdk no-compiler newer-host hipblas hipblaslt hipfft hipfort hipsolver \
+                 hipsparse miopen openblas rccl rocalution";
     let listed = Space::new().drv(format!("list {names} --json")).ok().json();
     assert!(listed.as_array().unwrap().iter().all(|derivation| derivation["id"].is_string()));
 }
