@@ -15,7 +15,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("lock -f $f --locked", "grep -q using err"),
     ("log all -f $f", "grep -q done out"),
     ("why all -f $f --set word=b", "grep -q word out"),
-    ("why all -f $f --set word=b --json", "grep -q b$((n - 1)) out"),
+    ("why all -f $f --set word=b --json", "grep -q parameter out"),
     ("report -o report.html", "grep -q b$((n - 1)) report.html"),
     ("diff $job/result $job/result-2", "test -s out"),
     ("test all -f $f", "grep -q counts out err"),
@@ -26,12 +26,12 @@ const COMMANDS: &[(&str, &str)] = &[
     ("export all -f $f --format spdx -o it", "grep -q b$((n - 1)) it"),
     ("push all -f $f --to file://$PWD/cache --key $job/key", "test $(find cache -type f | wc -l) -gt $n"),
     ("realise all -f $f --store store --cache $cache --trust $trust", "test $(ls result/ | wc -l) = $n"),
-    ("cache verify $cache", "cat out err | grep -q ."),
-    ("cache gc $cache --older-than 1d", "cat out err | grep -q ."),
-    ("verify", "cat out err | grep -q ."),
+    ("cache verify $cache", "grep -q 'all is sound' out err"),
+    ("cache gc $cache --older-than 1d", "grep -q 'removed 0 objects' out err"),
+    ("verify", "grep -q 'no damage' out err"),
     ("keep all -f $f", "drv roots --store $job/store | grep -q keep"),
     ("roots", "grep -q result out"),
-    ("gc --dry-run", "cat out err | grep -q ."),
+    ("gc --dry-run", "grep -q shell out"),
 ];
 
 /// Writes a binary tree of builds, which all take `word` from its root. `all` refers to each of them.
