@@ -1,13 +1,16 @@
-// Describes a matrix, and reads its number of columns back.
+// Describes a batch of matrices, and reads their number back.
 #include <hipblaslt/hipblaslt.h>
 
 #include <cstdio>
 
 int main() {
     hipblasLtMatrixLayout_t layout;
-    if (hipblasLtMatrixLayoutCreate(&layout, HIP_R_32F, 2, 3, 2)) return 1;
-    uint64_t columns = 0;
+    if (hipblasLtMatrixLayoutCreate(&layout, HIP_R_32F, 2, 2, 2)) return 1;
+    const auto attribute = HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT;
+    const int32_t given = 3;
+    if (hipblasLtMatrixLayoutSetAttribute(layout, attribute, &given, sizeof given)) return 1;
+    int32_t count = 0;
     size_t written;
-    if (hipblasLtMatrixLayoutGetAttribute(layout, HIPBLASLT_MATRIX_LAYOUT_COLS, &columns, sizeof columns, &written)) return 1;
-    std::printf("%d columns\n", int(columns));
+    if (hipblasLtMatrixLayoutGetAttribute(layout, attribute, &count, sizeof count, &written)) return 1;
+    std::printf("%d matrices\n", count);
 }
