@@ -7,12 +7,24 @@ use crate::support::*;
 const PROGRAMS: &[(&str, &str)] = &[
     ("comgr-knows-targets", "comgr.c"),
     ("hip-rocr-no-device", "hsa.c"),
+    ("hipblas-loads-rocblas", "hipblas.hip"),
+    ("hipfft-loads-rocfft", "hipfft.hip"),
     ("hiprand-loads-rocrand", "hiprand.hip"),
+    ("hipsparse-loads-rocsparse", "hipsparse.hip"),
+    ("openblas-multiplies", "openblas.c"),
+    ("rccl-version", "rccl.hip"),
+    ("rocblas-no-device", "rocblas.hip"),
     ("rocdbgapi-knows-targets", "rocdbgapi.c"),
+    ("rocfft-no-device", "rocfft.hip"),
     ("rocm-opencl-no-device", "opencl.c"),
     ("rocm-smi-starts", "rocm-smi.c"),
     ("rocrand-known-values", "rocrand.hip"),
+    ("rocsparse-no-device", "rocsparse.hip"),
+    ("roctracer-reports", "roctracer.hip"),
 ];
+
+/// The tests of the prebuilt libraries that the host of `rocm-sdk` may be too old for.
+const ON_A_NEWER_HOST: &[&str] = &["hipblaslt-layout", "hipfort-no-device", "miopen-tensor", "rocalution-dot"];
 
 /// Returns a variable of a built-in test.
 fn variable(space: &Space, test: &str, name: &str) -> String {
@@ -24,7 +36,7 @@ fn variable(space: &Space, test: &str, name: &str) -> String {
 #[ignore = "builds all of rocm-sdk, and expects no GPU"]
 fn slow_a_program_for_each_library_gets_its_answer_from_a_moved_export() {
     let s = Space::real();
-    s.drv("export rocm-sdk --format dir -o exported --locked").ok();
+    s.drv("export rocm-sdk rccl --format dir -o exported --locked").ok();
     sh(s.dir(), "mv exported moved");
     for (test, file) in PROGRAMS {
         let [compiler, libraries, expected] = ["compiler", "libraries", "expect"].map(|name| variable(&s, test, name));
@@ -42,9 +54,9 @@ fn slow_a_program_for_each_library_gets_its_answer_from_a_moved_export() {
 #[test]
 #[ignore = "builds all of rocm-sdk"]
 fn slow_every_test_of_the_sdk_and_the_prebuilt_libraries_passes() {
-    let tested = Space::real().drv("test rocm-sdk hipblaslt rocalution hipfort --locked --json").ok();
+    let tested = Space::real().drv("test rocm-sdk rccl hipblaslt miopen rocalution hipfort --locked --json").ok();
     let passed = [tested.names("passed"), tested.names("cached")].concat();
-    for test in PROGRAMS.iter().map(|(test, _)| *test).chain(["rocalution-dot", "hipfort-no-device"]) {
+    for test in PROGRAMS.iter().map(|(test, _)| *test).chain(ON_A_NEWER_HOST.iter().copied()) {
         assert!(passed.contains(&test.into()), "{test} is not in {passed:?}");
     }
 }
