@@ -67,7 +67,7 @@ fn overlap(s: &Space) -> (usize, usize) {
     let mut all = 0;
     let mut running = 0;
     let mut most = 0;
-    for line in sh(s.store(), "cat logs/* | grep -E '^[0-9]+ (begin|end)$' | sort").lines() {
+    for line in sh(s.store(), "grep -hIE '^[0-9]+ (begin|end)$' logs/* | sort").lines() {
         if line.ends_with("begin") {
             all += 1;
             running += 1;
@@ -122,6 +122,21 @@ fn without_a_hint_the_peak_of_the_last_run_counts() {
     sh(s.store(), "rm logs/*");
     s.recipe(recipe(2));
     s.drv("realise a b -j 2 --memory 100M").ok();
+    assert_eq!(overlap(&s), (2, 1));
+}
+
+#[test]
+fn a_run_that_replays_commands_does_not_lower_the_peak() {
+    let s = Space::new();
+    let realise = |round: u32, options: &str| {
+        let hungry = format!("/drv/cached sh -c 'dd if=/dev/zero of=/dev/null bs=60M count=1'; : {round}; {STAMPED}");
+        s.recipe(["a", "b"].map(|name| build(name, "", &hungry)).concat());
+        s.drv(format!("realise a b -j 2 --memory 100M {options}")).ok()
+    };
+    realise(1, "");
+    realise(2, "").says("1 replayed, 0 ran");
+    sh(s.store(), "rm logs/*");
+    realise(3, "--no-command-cache");
     assert_eq!(overlap(&s), (2, 1));
 }
 

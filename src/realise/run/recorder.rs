@@ -65,11 +65,15 @@ impl Recorder {
     }
 
     /// Ends a real run, and saves what each step cost for the next run's estimates.
-    pub fn finish_run(self, graph: &Graph, plan: &Plan, store: &Store) -> Outcome {
+    /// `least_peak` gives the lowest peak of memory that may be saved for a name.
+    pub fn finish_run(self, graph: &Graph, plan: &Plan, store: &Store, least_peak: impl Fn(&str) -> u64) -> Outcome {
         let outcome = self.finish(graph, plan, |_| StepState::Blocked);
         let built =
             graph.steps().filter(|&step| outcome[step].state == StepState::Built && outcome[step].span.is_some());
-        let cost = |step: Step| Cost { duration: outcome[step].duration(), peak_memory: outcome[step].peak_memory };
+        let cost = |step: Step| Cost {
+            duration: outcome[step].duration(),
+            peak_memory: outcome[step].peak_memory.max(least_peak(&graph[step].name)),
+        };
         // Only estimates depend on the costs, so a full disk must not hide a build's own failure.
         _ = store.note_costs(&Vec::from_iter(built.map(|step| (graph[step].name.as_str(), cost(step)))));
         outcome

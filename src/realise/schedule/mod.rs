@@ -109,7 +109,13 @@ pub fn run(
             recorder: Recorder::new(graph),
         };
         scheduler.drive()?;
-        Ok(scheduler.recorder.finish_run(graph, &scheduler.plan, store))
+        // A replayed command takes no memory, and the next build may have to run it.
+        let counts = realiser.commands.counts();
+        let least_peak = |name: &str| {
+            let has_replayed = counts.get(name).is_some_and(|counts| counts.replayed > 0);
+            scheduler.costs.get(name).filter(|_| has_replayed).map_or(0, |cost| cost.peak_memory)
+        };
+        Ok(scheduler.recorder.finish_run(graph, &scheduler.plan, store, least_peak))
     })
 }
 
