@@ -129,3 +129,27 @@ fn slow_the_tools_start() {
     assert_eq!(s.drv("run rocm-tools -- hipconfig --rocmpath").ok().stdout.trim(), "/opt/rocm");
     assert!(libraries_from(&s.path("result"), &s.path("result/bin/rocrinfo")).contains(&"libhsa-runtime64".into()));
 }
+
+#[test]
+#[ignore = "needs the real clang toolchain"]
+fn a_cmake_project_may_replace_the_compiler_that_cmake_found() {
+    let s = Space::real();
+    s.write("tool/tool.c", "#include <stdio.h>\nint main(void) { printf(\"%d\", __clang_major__); }\n");
+    // hipify does this, so an option that the template chose for GCC would reach clang.
+    s.write(
+        "tool/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.20)
+        set(CMAKE_C_COMPILER gcc)
+        project(tool C)
+        set(CMAKE_C_COMPILER /usr/lib/llvm-19/bin/clang)
+        add_executable(tool tool.c)
+        install(TARGETS tool)",
+    );
+    s.write(
+        "derivations/mine.toml",
+        r#"import.builtin.builtin = true
+        build.tool = { template = "builtin/cmake-llvm", inputs.src = "../tool" }"#,
+    );
+    s.drv("realise tool").ok();
+    assert_eq!(sh(s.dir(), "result/bin/tool"), "19");
+}
