@@ -10,6 +10,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("hipblas-loads-rocblas", "hipblas.hip"),
     ("hipfft-loads-rocfft", "hipfft.hip"),
     ("hiprand-loads-rocrand", "hiprand.hip"),
+    ("hipsolver-refuses-null", "hipsolver.hip"),
     ("hipsparse-loads-rocsparse", "hipsparse.hip"),
     ("openblas-multiplies", "openblas.c"),
     ("rccl-version", "rccl.hip"),
@@ -19,6 +20,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("rocm-opencl-no-device", "opencl.c"),
     ("rocm-smi-starts", "rocm-smi.c"),
     ("rocrand-known-values", "rocrand.hip"),
+    ("rocsolver-refuses-null", "rocsolver.hip"),
     ("rocsparse-no-device", "rocsparse.hip"),
     ("roctracer-reports", "roctracer.hip"),
 ];
